@@ -1,0 +1,75 @@
+"""What the hand-written CPU paths share: how kernels compile, and how work spreads over cores.
+
+Work is cut into pieces that depend on the problem alone, each piece runs on one core, and results
+are combined in order. So the number of cores changes the time and not the numbers.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.integer[Any]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def kernel(function: Function) -> Function:
+    """Compiles `function`. Sums may be reordered to vectorise; NaN and infinity keep their meaning."""
+    flags = {"reassoc", "contract", "nsz", "arcp"}
+    compiler = numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")
+    return cast(Function, compiler(function))
+
+
+class Cores:
+    """Runs pieces of work on a pool of threads, or in place where there is none."""
+
+    def __init__(self, pool: ThreadPoolExecutor | None = None) -> None:
+        self._pool = pool
+
+    def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
+        """The results of `work`, in the order of `pieces`."""
+        return list(self._pool.map(work, pieces) if self._pool else map(work, pieces))
+
+
+_thread = threading.local()
+
+
+def _enter_worker() -> None:
+    _thread.is_worker = True
+    torch.set_num_threads(1)
+
+
+@contextmanager
+def cores() -> Iterator[Cores]:
+    """Takes torch's share of the cores from the libraries and lends it out piece by piece.
+
+    Inside a piece the cores are already taken, so a nested call runs its own pieces in place.
+    """
+    if getattr(_thread, "is_worker", False):
+        yield Cores()
+        return
+    count = torch.get_num_threads()
+    pool = ThreadPoolExecutor(count, initializer=_enter_worker)
+    try:
+        with threadpool_limits(1):
+            torch.set_num_threads(1)
+            yield Cores(pool if count > 1 else None)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(count)
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cuts `range(length)` into the fewest near-equal slices of at most `size`."""
+    count = -(-length // size)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
