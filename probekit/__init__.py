@@ -1,0 +1,34 @@
+"""Test whether a model's internals show a capability coming before its accuracy does."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from probekit.errors import ProbekitError
+
+if TYPE_CHECKING:
+    from probekit.capturing import capture
+    from probekit.graph.build import coactivation_graph
+    from probekit.graph.metrics import graph_metrics
+    from probekit.pipeline import run
+    from probekit.sae.training import train_sae
+
+__all__ = ["ProbekitError", "capture", "coactivation_graph", "graph_metrics", "run", "train_sae"]
+
+# Imported on first use, so that `--help` and recipe errors don't wait for torch.
+_HOMES = {
+    "capture": "capturing",
+    "coactivation_graph": "graph.build",
+    "graph_metrics": "graph.metrics",
+    "run": "pipeline",
+    "train_sae": "sae.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'probekit' has no attribute {name!r}")
+    return getattr(import_module(f"probekit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,8 +1,11 @@
 """The base of every block of a recipe. A validated settings object is also its cache key."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from probekit.errors import ProbekitError, suggestion
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -10,6 +13,45 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Settings(BaseModel):
     """Frozen, and strict about names: a misspelt key is an error, never a silent default."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _knows_every_key(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f'no setting "{key}"; {suggestion(str(key), cls.model_fields)}')
+        return given
+
+
+Block = TypeVar("Block", bound=BaseModel)
+
+
+def validated(kind: type[Block], given: object, source: str, within: str = "") -> Block:
+    """`given` as settings, or an error with a line for each fault: `source: dotted.key: cause`."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            # Pydantic puts its own marks, such as "[key]", in the path.
+            keys = (str(key) for key in (within, *fault["loc"]))
+            place = ".".join(key for key in keys if key and not key.startswith("["))
+            cause = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "model_type":
+                cause = "expected a block of `key: value` settings"
+            lines.append(": ".join(part for part in (source, place, cause) if part))
+        raise ProbekitError("\n".join(lines)) from None
+
+
+def by_kind(*kinds: type[Settings]) -> BeforeValidator:
+    """Annotates a block whose `kind` key picks its settings. The first of `kinds` is the default."""
+    named = {kind.model_fields["kind"].default: kind for kind in kinds}
+
+    def choose(given: Any) -> Settings:
+        name = given.get("kind") if isinstance(given, Mapping) else getattr(given, "kind", None)
+        if name is not None and str(name) not in named:
+            raise ValueError(f'no kind "{name}"; {suggestion(str(name), named)}')
+        return named.get(name, kinds[0]).model_validate(given)
+
+    return BeforeValidator(choose)

@@ -1,0 +1,21 @@
+"""The grokking transformer: trains it, or reads a folder of its checkpoints."""
+
+from typing import TYPE_CHECKING
+
+from probekit.adapter import Adapter, Run
+
+from .settings import GrokkingSettings
+
+if TYPE_CHECKING:
+    import torch
+
+    from probekit.store import Store
+
+
+def _open(settings: GrokkingSettings, store: "Store", device: "torch.device") -> Run:
+    from .run import GrokkingRun
+
+    return GrokkingRun(settings, store, device)
+
+
+ADAPTER = Adapter(GrokkingSettings, _open)

@@ -69,7 +69,7 @@ class Trainer:
         training = settings.training
         self.examples = split(settings.task)
         self.model = GrokkingTransformer(settings.task.modulus, settings.architecture, training.seed)
-        torch.nn.Module.to(self.model, device)
+        self.model.to(device)
         self.parameters = list(self.model.parameters())
         self.optimizer = torch.optim.AdamW(
             self.parameters, training.rate, training.betas, weight_decay=training.decay, fused=True
@@ -82,14 +82,15 @@ class Trainer:
     def end(self) -> int:
         return last_step(self.accuracies, self.settings.training, self.settings.stop)
 
-    def checkpoints(self) -> Iterator[int]:
-        """Trains to the end, yielding each step that it saves."""
+    def train(self, on_step: Callable[[], None]) -> None:
+        """Trains to the end, saving as it goes."""
         training = self.settings.training
         with gradient_of(self.model, self.examples["train"]) as backward:
             while self.step < self.end:
                 self._set_rate()
                 for _ in range(training.checkpoint_every):
                     self.update(backward)
+                    on_step()
                 if not all(weight.isfinite().all() for weight in self.parameters):
                     raise ProbekitError(
                         f"training diverged by step {self.step}; lower model.training.rate"
@@ -97,7 +98,6 @@ class Trainer:
                 if self.step % training.evaluate_every == 0:
                     self.accuracies.append(score(self.model, self.examples["test"]).accuracy)
                 self._save()
-                yield self.step
 
     def update(self, backward: Callable[[], None]) -> None:
         """One optimizer step."""

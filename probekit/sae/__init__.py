@@ -1,0 +1,1 @@
+"""Sparse autoencoders: their settings, trainers, saved form and quality."""

@@ -1,0 +1,40 @@
+"""Sets as rows of bits. One popcount intersects 64 members, which is what dense graphs need."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from probekit.kernels import Ints, kernel
+
+Bits = NDArray[np.uint64]
+
+
+@intrinsic
+def _popcount(typing_context: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), emit
+
+
+@kernel
+def pack(starts: Ints, members: Ints, universe: int) -> Bits:
+    """The rows of a CSR pattern, as bits."""
+    bits = np.zeros((len(starts) - 1, (universe + 63) // 64), np.uint64)
+    for row in range(len(bits)):
+        for at in range(starts[row], starts[row + 1]):
+            member = np.uint64(members[at])
+            bits[row, member >> np.uint64(6)] |= np.uint64(1) << (member & np.uint64(63))
+    return bits
+
+
+@kernel
+def shared(bits: Bits, a: int, b: int) -> int:
+    """How many members rows `a` and `b` have in common."""
+    count = 0
+    for word in range(bits.shape[1]):
+        count += _popcount(bits[np.uint64(a), word] & bits[np.uint64(b), word])
+    return count

@@ -1,0 +1,21 @@
+"""Kumar and Herlitz's rule for the grokking model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from probekit.settings import Settings
+
+from .pairs import Numbers, Pairs
+
+
+class Cosine(Settings):
+    """An edge where AᵢᵀAⱼ / (N·√(rᵢrⱼ)), the cosine of two features' firings, is above a threshold."""
+
+    kind: Literal["cosine"] = "cosine"
+    threshold: float = Field(0.3, ge=0, le=1)
+
+    def weights(self, pairs: Pairs) -> Numbers:
+        cosine: Numbers = pairs.together / (pairs.first * pairs.second) ** 0.5
+        cosine *= cosine > self.threshold
+        return cosine

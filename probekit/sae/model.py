@@ -1,0 +1,86 @@
+"""A trained SAE, and its form on disk, which is SAELens's."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from probekit.files import write_atomically
+
+CONFIG_FILE = "cfg.json"
+WEIGHTS_FILE = "sae_weights.safetensors"
+# SAELens picks its parser by this field; it names the format, not an installed version.
+SAE_LENS_FORMAT = "6.0.0"
+
+
+class Weights(NamedTuple):
+    """Both matrices have a row for each feature."""
+
+    encoder: Tensor
+    """(features, width)"""
+    encoder_bias: Tensor
+    decoder: Tensor
+    """(features, width)"""
+    decoder_bias: Tensor
+
+
+@dataclass(frozen=True)
+class SAE:
+    """Encodes and decodes in the units of the activations that it was trained on."""
+
+    weights: Weights
+    k: int | None = None
+    """A TopK SAE keeps `k` codes, and subtracts the decoder's bias first. None is a ReLU SAE."""
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(Weights(*(tensor.to(device) for tensor in self.weights)), self.k)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """(..., width) activations to dense (..., features) codes, on the device of `x`."""
+        x = torch.as_tensor(x, dtype=torch.float32)
+        encoder, encoder_bias, _, decoder_bias = self.to(x.device).weights
+        if self.k is None:
+            return torch.nn.functional.linear(x, encoder, encoder_bias).relu_()
+        scores = torch.nn.functional.linear(x - decoder_bias, encoder, encoder_bias)
+        values, features = scores.topk(self.k, sorted=False)
+        return torch.zeros_like(scores).scatter_(-1, features, values.relu())
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """Dense (..., features) codes to (..., width) activations."""
+        codes = torch.as_tensor(codes, dtype=torch.float32)
+        weights = self.to(codes.device).weights
+        return codes @ weights.decoder + weights.decoder_bias
+
+    def save(self, folder: str | os.PathLike[str], site: str | None = None) -> None:
+        """Writes a folder that `sae_lens.SAE.load_from_disk` reads."""
+        encoder, encoder_bias, decoder, decoder_bias = self.to("cpu").weights
+        config = {
+            **({"architecture": "topk", "k": self.k} if self.k else {"architecture": "standard"}),
+            "d_in": encoder.shape[1],
+            "d_sae": encoder.shape[0],
+            "dtype": "float32",
+            "apply_b_dec_to_input": self.k is not None,
+            "normalize_activations": "none",
+            "metadata": {"sae_lens_version": SAE_LENS_FORMAT, "hook_name": site},
+        }
+        tensors = {
+            "W_enc": encoder.T.contiguous(),
+            "b_enc": encoder_bias,
+            "W_dec": decoder,
+            "b_dec": decoder_bias,
+        }
+        write_atomically(Path(folder) / WEIGHTS_FILE, safetensors.torch.save(tensors))
+        write_atomically(Path(folder) / CONFIG_FILE, json.dumps(config, indent=2).encode())
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Reads a folder that `save` wrote."""
+        config = json.loads((Path(folder) / CONFIG_FILE).read_bytes())
+        saved = safetensors.torch.load_file(Path(folder) / WEIGHTS_FILE)
+        weights = Weights(saved["W_enc"].T, saved["b_enc"], saved["W_dec"], saved["b_dec"])
+        return cls(weights, config.get("k"))

@@ -1,0 +1,59 @@
+"""The `sae` block of a probe."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from probekit.settings import Settings, by_kind
+
+MAX_FEATURES = 2**20
+
+
+class TopK(Settings):
+    """Keeps each sample's `k` strongest features. Trains on centred, scaled activations."""
+
+    kind: Literal["topk"] = "topk"
+    features: int = Field(512, ge=2, le=MAX_FEATURES)
+    k: PositiveInt = 8
+    steps: PositiveInt = 1000
+    batch_size: PositiveInt = 256
+    rate: PositiveFloat | None = None
+    """Adam's peak rate. By default 0.05 / √width, since unit rows have entries of size 1 / √width."""
+
+    @model_validator(mode="after")
+    def _k_fits(self) -> Self:
+        if self.k > self.features:
+            raise ValueError(f"k is {self.k}, but there are only {self.features} features")
+        return self
+
+    def step_count(self, samples: int) -> int:
+        return self.steps
+
+
+class Relu(Settings):
+    """Kumar and Herlitz's SAE: MSE plus L1, each a mean over all entries, on raw activations.
+
+    The defaults are their grokking form. Their Pythia form has no biases, clipping or schedule.
+    """
+
+    kind: Literal["relu"] = "relu"
+    features: int = Field(8192, ge=2, le=MAX_FEATURES)
+    l1: NonNegativeFloat = 0.01
+    biases: bool = True
+    init: Literal["xavier", "torch"] = "xavier"
+    """Xavier-uniform weights, or `torch.nn.Linear`'s default. Biases start at zero."""
+    epochs: PositiveInt = 100
+    batch_size: PositiveInt = 256
+    rate: PositiveFloat = 1e-3
+    decay: NonNegativeFloat = 1e-5
+    clip: PositiveFloat | None = 1.0
+    """The largest gradient norm, if any."""
+    patience: PositiveInt | None = 10
+    """The rate halves once more than this many epochs pass without a gain."""
+
+    def step_count(self, samples: int) -> int:
+        return self.epochs * math.ceil(samples / self.batch_size)
+
+
+SaeSettings = Annotated[TopK | Relu, by_kind(TopK, Relu)]

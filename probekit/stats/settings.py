@@ -1,0 +1,45 @@
+"""The `analysis` block of a recipe, and the names in the table that it reads."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from probekit.selection import Selection
+from probekit.settings import Settings
+
+COLUMNS = ("run", "step", "probe", "seed", "metric", "value")
+MODEL_PROBE = "model"
+"""The `probe` of rows that describe the model itself. They have no seed."""
+GAUSSIAN, SHUFFLE = "gaussian_", "shuffle_"
+"""What the metrics of the two controls start with."""
+
+
+class Threshold(Settings):
+    """The capability passes a level and stays there."""
+
+    level: float | None = None
+    """By default, halfway from the first value to the best that is sustained."""
+    min_gain: NonNegativeFloat = 0.2
+    """What an accuracy must gain, as a share, unless `level` is set."""
+    hold: PositiveInt = 3
+    """How many checkpoints in a row count as sustained. Shorter dips are forgiven."""
+
+
+class Jump(Settings):
+    """Kumar and Herlitz's rule: one step up by `size`, then `hold` evaluations within `tolerance`."""
+
+    size: PositiveFloat = 0.2
+    tolerance: NonNegativeFloat = 0.02
+    hold: PositiveInt = 3
+    checkpoints: Selection | None = None
+    """The rule depends on how often one evaluates. By default it sees all that were probed."""
+
+
+class Analysis(Settings):
+    capability: str | None = None
+    """By default, the first that the adapter measures."""
+    rule: Literal["threshold", "jump"] = "threshold"
+    """Both rules are reported. The verdict follows this one."""
+    threshold: Threshold = Threshold()
+    jump: Jump = Jump()
+    max_lag: int = Field(5, ge=1, le=1000)

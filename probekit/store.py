@@ -1,0 +1,93 @@
+"""The content-keyed store: each result lives under a hash of all that it depends on.
+
+An entry is a folder. It is built under a lock, in a scratch folder, and renamed into place, so it
+is whole or absent. Resuming, changing one setting and sharing a folder all follow from that.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
+
+from probekit.files import write_atomically
+
+KEY_LENGTH = 24
+NUMBERS_FILE = "numbers.json"
+
+
+def digest(*parts: object) -> str:
+    """A SHA-256 of settings and plain values, which ignores the order of keys."""
+    text = json.dumps(to_jsonable_python(parts), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    """The place of one result. Naming it touches no file."""
+
+    path: Path
+
+    @property
+    def key(self) -> str:
+        return self.path.name
+
+    @property
+    def done(self) -> bool:
+        return self.path.exists()
+
+    def lock(self) -> FileLock:
+        """Held across threads and processes, and dropped by the system if its holder dies."""
+        return FileLock(self.path.parent / ".locks" / self.key)
+
+    @contextmanager
+    def building(self) -> Iterator[Path | None]:
+        """A scratch folder that becomes the entry on success; None if another run just built it."""
+        with self.lock():
+            if self.done:
+                yield None
+                return
+            scratch = self.path.with_suffix(".partial")
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                yield scratch
+                scratch.rename(self.path)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def ensure(self, build: Callable[[Path], None]) -> Path:
+        """The entry's folder, which `build` fills first if it is absent."""
+        if not self.done:
+            with self.building() as scratch:
+                if scratch is not None:
+                    build(scratch)
+        return self.path
+
+    def numbers(self, compute: Callable[[], dict[str, float]]) -> dict[str, float]:
+        """An entry that is a few named numbers."""
+
+        def build(scratch: Path) -> None:
+            write_atomically(scratch / NUMBERS_FILE, json.dumps(compute()).encode())
+
+        stored: dict[str, float] = json.loads((self.ensure(build) / NUMBERS_FILE).read_bytes())
+        return stored
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def entry(self, stage: str, version: int, *inputs: object) -> Entry:
+        """Raise a stage's `version` whenever the same inputs would give other numbers."""
+        return Entry(self.root / stage / digest(version, *inputs)[:KEY_LENGTH])
