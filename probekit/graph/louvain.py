@@ -11,7 +11,7 @@ from probekit.kernels import Ints, kernel
 from .adjacency import Adjacency
 
 # Sweeps at one level end when one adds less than this to the modularity.
-SMALLEST_GAIN = 1e-5
+SMALLEST_GAIN = 1e-4
 
 
 @kernel

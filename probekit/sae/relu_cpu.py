@@ -1,7 +1,7 @@
-"""The ReLU SAE's step on the CPU: five matrix products and little else.
+"""The ReLU SAE's step on the CPU.
 
-Features go through in tiles that stay in the cache. One that fires nowhere in the batch has no
-gradient, so it is left out of four of the five products.
+Of its five matrix products, three have the codes or their gradient as one side, and skip the
+entries that didn't fire. Features go through in tiles that stay in the cache.
 """
 
 import math
@@ -9,65 +9,69 @@ import math
 import numpy as np
 from torch import Tensor
 
-from probekit.kernels import Cores, Floats, Ints, kernel, spans
+from probekit.kernels import Cores, Floats, kernel, spans
 
 from .adam import State, Update, adam_row, initial_state, update_at
+from .masked import BLOCK, CACHE_LINE_FLOATS, PANEL, Masks, multiply
 from .model import Weights
 from .settings import Relu
 
-TILE_FEATURES = 1024
+TILE_FEATURES = 512
 
 
 @kernel
-def _fire(codes: Floats, bias: Floats) -> tuple[Ints, float]:
-    """Applies bias and ReLU to (features, batch) scores, moving the rows that fire to the top.
-
-    Returns the features of those rows, and the sum of all codes.
-    """
-    firing = np.empty(len(codes), np.int64)
-    count, total = 0, 0.0
+def _fire(codes: Floats, samples: int, bias: Floats) -> tuple[Masks, Masks, float]:
+    """Applies bias and ReLU in place. Returns the masks of `codes` and of its transpose, and its sum."""
+    by_feature = np.empty((-(-samples // BLOCK), len(codes)), np.uint64)
+    by_sample = np.zeros((-(-len(codes) // BLOCK), samples), np.uint64)
+    total = 0.0
     for feature in range(len(codes)):
-        row_total, shift = np.float32(0), bias[feature]
-        for n in range(codes.shape[1]):
+        shift, row_total = bias[feature], np.float32(0)
+        for n in range(samples):
             value = codes[feature, n] + shift
             value = np.float32(0) if value < 0 else value
             codes[feature, n] = value
             row_total += value
-        if row_total != 0:
-            if count < feature:
-                for n in range(codes.shape[1]):
-                    codes[count, n] = codes[feature, n]
-            firing[count] = feature
-            count, total = count + 1, total + row_total
-    return firing[:count], total
+        total += row_total
+        group, bit = np.uint64(feature // BLOCK), np.uint64(1) << np.uint64(feature % BLOCK)
+        for block in range(len(by_feature)):
+            mask = np.uint64(0)
+            for i in range(min(BLOCK, samples - block * BLOCK)):
+                n = np.uint64(block * BLOCK + i)
+                fires = codes[feature, n] != 0
+                mask |= np.uint64(fires) << np.uint64(i)
+                by_sample[group, n] |= bit if fires else np.uint64(0)
+            by_feature[block, feature] = mask
+    return by_feature, by_sample, total
 
 
 @kernel
-def _through_relu(grad: Floats, codes: Floats, penalty: np.float32) -> Floats:
-    """Adds the L1 term and masks `grad`, in place. Returns each row's sum: the bias's gradient."""
-    sums = np.empty(len(grad), np.float32)
+def _through_relu(grad: Floats, codes: Floats, penalty: np.float32, bias_grad: Floats) -> None:
+    """Adds the L1 term to `grad` in place, and sums each row where its codes are set."""
     for row in range(len(grad)):
         total = np.float32(0)
         for n in range(grad.shape[1]):
             value = grad[row, n] + penalty
-            value = value if codes[row, n] > 0 else np.float32(0)
             grad[row, n] = value
-            total += value
-        sums[row] = total
-    return sums
+            total += value if codes[row, n] > 0 else np.float32(0)
+        bias_grad[row] = total
 
 
 @kernel
-def _adam_tile(state: Floats, start: int, stop: int, firing: Ints, grads: Floats, update: Update) -> None:
-    """`grads` has rows for the `firing` features only. The others still move, by momentum."""
-    nothing = np.zeros((1, state.shape[2]), np.float32)
-    slot = 0
-    for row in range(start, stop):
-        if slot < len(firing) and firing[slot] == row - start:
-            adam_row(state, row, grads, slot, update)
-            slot += 1
-        else:
-            adam_row(state, row, nothing, 0, update)
+def _adam_rows(state: Floats, first: int, grads: Floats, update: Update) -> None:
+    for row in range(len(grads)):
+        adam_row(state, first + row, grads, row, update)
+
+
+@kernel
+def _squares(grads: Floats, width: int) -> float:
+    total = 0.0
+    for row in range(len(grads)):
+        part = np.float32(0)
+        for i in range(width):
+            part += grads[row, i] * grads[row, i]
+        total += part
+    return total
 
 
 class _Tile:
@@ -75,37 +79,32 @@ class _Tile:
 
     def __init__(self, state: State, rows: slice, batch_size: int) -> None:
         self.state, self.rows = state, rows
-        self.size, width = rows.stop - rows.start, state.encoder.shape[2]
-        self.buffers = np.empty((2, self.size * batch_size), np.float32)
-        self.encoder_grad, self.decoder_grad = np.empty((2, self.size, width), np.float32)
-
-    def _buffer(self, which: int, rows: int, columns: int) -> Floats:
-        return self.buffers[which, : rows * columns].reshape(rows, columns)
+        size, self.width = rows.stop - rows.start, state.encoder.shape[2]
+        self.padded = math.ceil(self.width / PANEL) * PANEL
+        # Rows are padded, or a column's entries would compete for one set of the cache.
+        self.codes = np.empty((size, batch_size + CACHE_LINE_FLOATS), np.float32)
+        self.encoder_grad, self.decoder_grad = np.empty((2, size, self.padded), np.float32)
 
     def forward(self, x: Floats) -> tuple[Floats, float]:
         """This tile's part of the reconstruction, and the sum of its codes."""
-        scores = self._buffer(0, self.size, len(x))
-        np.matmul(self.state.encoder[0, self.rows], x.T, out=scores)
-        self.firing, total = _fire(scores, self.state.encoder_bias[0, 0, self.rows])
-        self.codes = scores[: len(self.firing)]
-        # The gathered rows live in the gradient's buffer until the gradient replaces them.
-        self.decoder = self.decoder_grad[: len(self.firing)]
-        self.state.decoder[0, self.rows].take(self.firing, 0, self.decoder, "clip")
-        return self.codes.T @ self.decoder, total
+        np.matmul(self.state.encoder[0, self.rows], x.T, out=self.codes[:, : len(x)])
+        bias = self.state.encoder_bias[0, 0, self.rows]
+        self.masks, by_sample, total = _fire(self.codes, len(x), bias)
+        part = np.empty((len(x), self.padded), np.float32)
+        multiply(self.codes.T, by_sample, self.state.decoder[0, self.rows], part)
+        return part[:, : self.width], total
 
     def backward(self, x: Floats, grad: Floats, penalty: np.float32, bias_grad: Floats) -> float:
         """Fills in this tile's gradients. Returns the squared norm of the two matrices'."""
-        count = len(self.firing)
-        codes_grad = np.matmul(self.decoder, grad.T, out=self._buffer(1, count, len(x)))
-        bias_grad[self.rows][self.firing] = _through_relu(codes_grad, self.codes, penalty)
-        encoder_grad = np.matmul(codes_grad, x, out=self.encoder_grad[:count])
-        decoder_grad = np.matmul(self.codes, grad, out=self.decoder_grad[:count])
-        return float(np.vdot(encoder_grad, encoder_grad) + np.vdot(decoder_grad, decoder_grad))
+        codes_grad = self.state.decoder[0, self.rows] @ grad.T
+        _through_relu(codes_grad, self.codes, penalty, bias_grad[self.rows])
+        multiply(codes_grad, self.masks, x, self.encoder_grad)
+        multiply(self.codes, self.masks, grad, self.decoder_grad)
+        return _squares(self.encoder_grad, self.width) + _squares(self.decoder_grad, self.width)
 
     def move(self, update: Update) -> None:
-        span = self.rows.start, self.rows.stop
-        _adam_tile(self.state.encoder, *span, self.firing, self.encoder_grad, update)
-        _adam_tile(self.state.decoder, *span, self.firing, self.decoder_grad, update)
+        _adam_rows(self.state.encoder, self.rows.start, self.encoder_grad, update)
+        _adam_rows(self.state.decoder, self.rows.start, self.decoder_grad, update)
 
 
 class CpuStep:

@@ -1,0 +1,77 @@
+"""A matrix product that skips masked entries, and beats the dense one even when half are left.
+
+The right operand is taken in pieces of BLOCK rows by PANEL columns, which fit the first-level
+cache. One word of mask picks rows of a piece, and their sum is held in vector registers.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from probekit.kernels import Floats, kernel
+
+BLOCK, PANEL = 64, 64
+CACHE_LINE_FLOATS = 16
+
+Masks = NDArray[np.uint64]
+"""(blocks, rows). Bit i of `masks[b, r]` keeps the entry in row r and column b * BLOCK + i."""
+
+
+@intrinsic
+def _add_rows(typing: Any, target: Any, piece: Any, mask: Any, factors: Any, stride: Any) -> Any:
+    """target += Σ factors[i] · piece[i] over the bits i of a non-zero mask. Arrays are addresses.
+
+    Numba's own loops would store the sum after every term, which halves the speed.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), PANEL)
+        target, piece = (builder.inttoptr(address, vector.as_pointer()) for address in arguments[:2])
+        mask, factors, stride = arguments[2:]
+        left = cgutils.alloca_once_value(builder, mask)
+        total = cgutils.alloca_once_value(builder, vector(None))
+        loop, done = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        with builder.goto_block(loop):
+            bits = builder.load(left)
+            index = builder.cttz(bits, cgutils.true_bit)
+            address = builder.add(factors, builder.mul(index, stride))
+            factor = builder.load(builder.inttoptr(address, ir.FloatType().as_pointer()))
+            lane = builder.insert_element(vector(None), factor, cgutils.int32_t(0))
+            spread = builder.shuffle_vector(lane, lane, ir.VectorType(cgutils.int32_t, PANEL)(None))
+            row = builder.load(builder.gep(piece, [index]), align=4)
+            term = builder.fmul(spread, row, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            bits = builder.and_(bits, builder.sub(bits, bits.type(1)))
+            builder.store(bits, left)
+            builder.cbranch(cgutils.is_not_null(builder, bits), loop, done)
+        builder.position_at_end(done)
+        builder.store(builder.fadd(builder.load(target, align=4), builder.load(total)), target, align=4)
+
+    return types.void(types.int64, types.int64, types.uint64, types.int64, types.int64), emit
+
+
+@kernel
+def multiply(left: Floats, masks: Masks, right: Floats, out: Floats) -> None:
+    """`out = (left where masks) @ right`. `out` is contiguous, and a whole number of panels wide."""
+    room = np.zeros(BLOCK * PANEL + CACHE_LINE_FLOATS, np.float32)
+    piece = room[-np.int64(room.ctypes.data) // 4 % CACHE_LINE_FLOATS :]
+    left_at, out_at = np.int64(left.ctypes.data), np.int64(out.ctypes.data)
+    down, across = left.strides
+    out[:] = 0
+    for first in range(0, right.shape[1], PANEL):
+        for block in range(len(masks)):
+            for row in range(min(BLOCK, len(right) - block * BLOCK)):
+                source = np.uint64(block * BLOCK + row)
+                for i in range(min(PANEL, right.shape[1] - first)):
+                    piece[np.uint64(row * PANEL + i)] = right[source, np.uint64(first + i)]
+            for row in range(len(out)):
+                if masks[block, row]:
+                    target = out_at + row * out.strides[0] + 4 * first
+                    factors = left_at + row * down + block * BLOCK * across
+                    _add_rows(target, np.int64(piece.ctypes.data), masks[block, row], factors, across)
