@@ -77,7 +77,7 @@ class Run(Protocol):
         """Plain values for all but the weights that decides the activations. Part of their key."""
 
     def provenance(self) -> Mapping[str, str]:
-        """Where the data came from, with hashes. Part of the capabilities' key, and of the record."""
+        """Hashes of the data. Part of the capabilities' key, and of the record."""
 
     def sites(self) -> Mapping[str, int]:
         """The width of each site with a TransformerLens name."""
@@ -103,8 +103,10 @@ class Adapter:
     """The recipe's `model` block, less `adapter`. Its `ref` field takes `--model`."""
     open: Callable[[Any, "Store", "torch.device"], Run]
     """Takes validated settings."""
-    capture: Callable[[Any, Sequence[str], str, Any, "torch.device"], Iterator[Batch] | None] | None = None
-    """Takes a model, texts, a site and maybe a tokenizer. Returns None for another kind of model."""
+    capture: (
+        Callable[[Any, Sequence[str], str, Any, "torch.device"], Iterator[Batch] | None] | None
+    ) = None
+    """Takes a model, texts, a site, maybe a tokenizer, and a device. None for another's model."""
 
 
 def adapter_names() -> list[str]:

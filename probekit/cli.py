@@ -22,7 +22,9 @@ def _plain_errors() -> Iterator[None]:
             raise click.ClickException(f"The disk is full; free some space. {RESUME}") from None
         raise click.ClickException(str(error)) from None
     except MemoryError:
-        raise click.ClickException(f"Out of memory; use fewer features or samples. {RESUME}") from None
+        raise click.ClickException(
+            f"Out of memory; use fewer features or samples. {RESUME}"
+        ) from None
     except KeyboardInterrupt:
         click.echo(f"Stopped. {RESUME}", err=True)
         raise SystemExit(130) from None
@@ -40,7 +42,9 @@ def main() -> None:
 @click.option("--out", metavar="DIR", help="The output folder.  [default: runs/<recipe>]")
 @click.option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change one setting.")
 @click.option("--dry-run", is_flag=True, help="Show the work, disk and downloads ahead, and stop.")
-def run(recipe: str, model: str | None, out: str | None, changes: tuple[str, ...], dry_run: bool) -> None:
+def run(
+    recipe: str, model: str | None, out: str | None, changes: tuple[str, ...], dry_run: bool
+) -> None:
     """Run or resume RECIPE: a YAML file, or quickstart, grokking or pythia_baseline."""
     from probekit.recipe import load_recipe, parse_yaml
 
@@ -59,4 +63,6 @@ def run(recipe: str, model: str | None, out: str | None, changes: tuple[str, ...
         from probekit.progress import Progress
 
         folder = loaded.folder(out)
-        click.echo(estimate_recipe(loaded, folder) if dry_run else run_recipe(loaded, folder, Progress()))
+        click.echo(
+            estimate_recipe(loaded, folder) if dry_run else run_recipe(loaded, folder, Progress())
+        )

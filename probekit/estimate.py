@@ -9,7 +9,7 @@ from probekit.adapter import Checkpoint, Pending, Run
 from probekit.plan import make_plan
 from probekit.progress import Progress
 from probekit.recipe import Recipe
-from probekit.store import Store
+from probekit.store import Entry, Store
 
 FLOAT_BYTES = 4
 
@@ -34,9 +34,15 @@ class Estimate:
             )
         lines.append(f"Checkpoints to load: {self.checkpoints:,}")
         for name, count in self.saes.items():
-            lines.append(f"Probe {name}: {count:,} SAEs to train, {self.graphs[name]:,} graphs to measure")
-        lines.append(f"Disk: {decimal(self.disk_bytes + pending.disk_bytes)} more in the output folder")
-        lines.append(f"Downloads: {decimal(pending.download_bytes) if pending.download_bytes else 'none'}")
+            lines.append(
+                f"Probe {name}: {count:,} SAEs to train, {self.graphs[name]:,} graphs to measure"
+            )
+        lines.append(
+            f"Disk: {decimal(self.disk_bytes + pending.disk_bytes)} more in the output folder"
+        )
+        lines.append(
+            f"Downloads: {decimal(pending.download_bytes) if pending.download_bytes else 'none'}"
+        )
         return "\n".join(lines)
 
 
@@ -48,7 +54,8 @@ def estimate(recipe: Recipe, run: Run, store: Store) -> Estimate:
         checkpoints = list(run.checkpoints(Progress(quiet=True)))
     plan = make_plan(recipe, run, checkpoints, store)
     widths = run.sites()
-    floats, saes, graphs = {}, {}, {}
+    floats: dict[Entry, int] = {}
+    saes, graphs = {}, {}
     for name, jobs in plan.jobs.items():
         probe = jobs[0].probe
         # A raw module path has no known width before the model runs; the widest site stands in.

@@ -38,7 +38,7 @@ def check_site(site: str, named: Collection[str], module_paths: Iterable[str]) -
 
 @torch.no_grad()
 def read_sites(taps: Mapping[str, Tap], forward: Callable[[], object]) -> dict[str, Tensor]:
-    """Each site's tensor, as float32 on the CPU, from one call of `forward`. Leaves no hook behind."""
+    """Each site's tensor, as float32 on the CPU, from one call of `forward`. Leaves no hook."""
     read: dict[str, Tensor] = {}
 
     def keep(site: str, value: Any) -> None:

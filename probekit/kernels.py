@@ -13,8 +13,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.extending import intrinsic
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.integer[Any]]
@@ -24,10 +25,15 @@ Result = TypeVar("Result")
 
 
 def kernel(function: Function) -> Function:
-    """Compiles `function`. Sums may be reordered to vectorise; NaN and infinity keep their meaning."""
+    """Compiles `function`. Sums may be reordered; NaN and infinity keep their meaning."""
     flags = {"reassoc", "contract", "nsz", "arcp"}
     compiler = numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")
     return cast(Function, compiler(function))
+
+
+def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """A Numba intrinsic: a few LLVM instructions that kernels call like a function."""
+    return cast(Callable[..., Any], intrinsic(definition))
 
 
 class Cores:
@@ -42,6 +48,8 @@ class Cores:
 
 
 _thread = threading.local()
+_libraries = ThreadpoolController()
+CPU = torch.device("cpu")
 
 
 def _enter_worker() -> None:
@@ -50,18 +58,19 @@ def _enter_worker() -> None:
 
 
 @contextmanager
-def cores() -> Iterator[Cores]:
+def cores(device: torch.device = CPU) -> Iterator[Cores]:
     """Takes torch's share of the cores from the libraries and lends it out piece by piece.
 
-    Inside a piece the cores are already taken, so a nested call runs its own pieces in place.
+    Inside a piece the cores are already taken, so a nested call runs its own pieces in place. So
+    does work for a GPU, which gains nothing from threads.
     """
-    if getattr(_thread, "is_worker", False):
+    if device.type != "cpu" or getattr(_thread, "is_worker", False):
         yield Cores()
         return
     count = torch.get_num_threads()
     pool = ThreadPoolExecutor(count, initializer=_enter_worker)
     try:
-        with threadpool_limits(1):
+        with _libraries.limit(limits=1, user_api="blas"):
             torch.set_num_threads(1)
             yield Cores(pool if count > 1 else None)
     finally:

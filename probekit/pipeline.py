@@ -73,9 +73,9 @@ def _probe(name: str, jobs: list[Job], device: torch.device, progress: Progress)
         return metrics
 
     # A core to each SAE wastes least. With too few SAEs for that, each takes all cores in turn.
-    side_by_side = device.type == "cpu" and len(todo) >= torch.get_num_threads()
+    side_by_side = len(todo) >= torch.get_num_threads()
     with (
-        cores() if side_by_side else nullcontext(Cores()) as lent,
+        cores(device) if side_by_side else nullcontext(Cores()) as lent,
         progress.bar(f"Probing with {name}", steps * len(untrained) + len(todo)) as bar,
     ):
         results = lent.map(work, jobs)

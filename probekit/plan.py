@@ -1,6 +1,5 @@
 """What a recipe asks of a run: checked against the model, and named as entries of the store."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from probekit.hooks import check_site
 from probekit.probe import Probe, Sampling
 from probekit.recipe import Recipe
 from probekit.sae import training
-from probekit.store import Entry, Store
+from probekit.store import Entry, Store, tensor_digest
 
 CAPABILITIES_VERSION = 1
 
@@ -111,8 +110,7 @@ def make_plan(recipe: Recipe, run: Run, checkpoints: Sequence[Checkpoint], store
     input_hashes = {}
     for name, probe in recipe.blocks.probes.items():
         sampling, jobs[name] = sampling_of(probe, run), []
-        shown = b"".join(tensor.numpy().tobytes() for tensor in run.inputs(probe.inputs))
-        input_hashes[name] = hashlib.sha256(shown).hexdigest()
+        input_hashes[name] = tensor_digest(*run.inputs(probe.inputs))
         for checkpoint in probe.checkpoints.of(checkpoints):
             inputs = checkpoint.weights_hash, identity, input_hashes[name], sampling
             captured = store.entry("samples", samples.VERSION, *inputs)

@@ -23,11 +23,11 @@ class Sampling(Settings):
     """A sample for each token; or one for each sequence, from its mean or its last token."""
     drop_sinks: bool = True
     """In a language model, leave out the first position and other attention sinks."""
-    samples: int = Field(8192, ge=2)
+    samples: int = Field(default=8192, ge=2)
     """The SAE trains on these, and the graph counts over them."""
     spread_over: PositiveInt | None = None
     """Space the samples evenly over the first this many, instead of taking the first ones."""
-    held_out: int = Field(1024, ge=2)
+    held_out: int = Field(default=1024, ge=2)
     """The next this many measure the unexplained variance."""
 
     @property

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from probekit.adapter import Adapter, adapter_names, find_adapter
 from probekit.errors import ProbekitError, at, suggestion
@@ -59,7 +60,7 @@ class Recipe:
     model: Settings
 
     def folder(self, out: str | os.PathLike[str] | None) -> Path:
-        """`out`, or by default `runs/<recipe>`, with the name of any model that replaced its own."""
+        """`out`, or by default `runs/<recipe>`, with the name of any `--model` added."""
         return Path("runs", self.label) if out is None else Path(out).expanduser()
 
     def resolved(self) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class Recipe:
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
-    """YAML 1.2, where `1e-3` is a number. It builds plain values only, and refuses a repeated key."""
+    """YAML 1.2, where `1e-3` is a number. It builds plain values only, and refuses repeats."""
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
@@ -125,4 +126,6 @@ def load_recipe(
             raise ProbekitError(f"name one of {', '.join(adapter_names())}")
         adapter = find_adapter(name)
     label = Path(source).stem + ("" if model is None else f"-{Path(model).absolute().name}")
-    return Recipe(source, label, blocks, adapter, validated(adapter.settings, settings, source, "model"))
+    return Recipe(
+        source, label, blocks, adapter, validated(adapter.settings, settings, source, "model")
+    )

@@ -21,7 +21,6 @@ from probekit.stages import graph_of
 from probekit.stats.findings import Findings, Verdict
 
 
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     folder: Path

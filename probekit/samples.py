@@ -36,7 +36,7 @@ def read_samples(entry: Entry) -> Samples:
 class SampleWriter:
     """Appends rows to a safetensors file: first `train`, then `held_out`.
 
-    The library writes only whole tensors, so the header is written here, from its documented format.
+    The library writes only whole tensors, so the header is written here, in its documented format.
     """
 
     def __init__(self, folder: Path, train: int, held_out: int) -> None:
@@ -72,7 +72,7 @@ class SampleWriter:
 
 def _without_sinks(x: Tensor, mask: Tensor) -> Tensor:
     """The median is each sequence's own, so that batching can't change which tokens are kept."""
-    norms = x.norm(dim=-1)
+    norms: Tensor = x.norm(dim=-1)
     median = norms.masked_fill(~mask, torch.nan).nanmedian(dim=1, keepdim=True).values
     return mask & (mask.cumsum(1) > 1) & (norms <= SINK_NORM_RATIO * median)
 
@@ -110,7 +110,9 @@ def _wanted(sampling: Sampling) -> Tensor:
     return wanted
 
 
-def capture_samples(model: Model, inputs: Inputs, requests: Mapping[Entry, Sampling], on_rows: Callable[[int], None]) -> None:
+def capture_samples(
+    model: Model, inputs: Inputs, requests: Mapping[Entry, Sampling], on_rows: Callable[[int], None]
+) -> None:
     """Fills the entries from one pass over `inputs`."""
     with ExitStack() as stack:
         writers, wanted = {}, {}

@@ -45,7 +45,7 @@ def validated(kind: type[Block], given: object, source: str, within: str = "") -
 
 
 def by_kind(*kinds: type[Settings]) -> BeforeValidator:
-    """Annotates a block whose `kind` key picks its settings. The first of `kinds` is the default."""
+    """Annotates a block whose `kind` key picks its settings. The first kind is the default."""
     named = {kind.model_fields["kind"].default: kind for kind in kinds}
 
     def choose(given: Any) -> Settings:

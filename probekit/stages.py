@@ -22,7 +22,7 @@ from probekit.stats.settings import SHUFFLE
 
 
 def visit_checkpoint(run: Run, visit: Visit, on_rows: Callable[[int], None]) -> dict[str, float]:
-    """Loads the model at most once, captures every probe's samples, and returns the capabilities."""
+    """Captures every probe's samples and returns the capabilities. Loads the model at most once."""
     load = functools.cache(lambda: run.load(visit.checkpoint))
     missing = visit.missing
     for name in {sampling.inputs for sampling in missing.values()}:

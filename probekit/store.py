@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from pydantic_core import to_jsonable_python
 
 from probekit.files import write_atomically
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 KEY_LENGTH = 24
 NUMBERS_FILE = "numbers.json"
@@ -30,6 +34,10 @@ def digest(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def tensor_digest(*tensors: "Tensor") -> str:
+    return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
 
 
 @dataclass(frozen=True, order=True)

@@ -1,5 +1,7 @@
 model:
   adapter: grokking
+  training: {clip: 1, decay: 1, checkpoint_every: 50, evaluate_every: 500}
+  stop: {multiple_of: 1500, min_steps: 6000}
 probes:
   paper:
     site: blocks.1.hook_resid_post

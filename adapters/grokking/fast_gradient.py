@@ -11,6 +11,7 @@ tests hold the result to autograd on `GrokkingTransformer`.
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from torch import Tensor
 from probekit.kernels import Cores, Floats, Ints, spans
 
 from . import kernels
-from .model import GrokkingTransformer
+from .model import Attention, GrokkingTransformer
 from .tasks import POSITIONS, Examples
 
 MAX_LAYERS = 2
@@ -147,7 +148,7 @@ class _Shard:
 
 
 class FastGradient:
-    """Called on a model with cleared gradients, it does what `cross_entropy(...).backward()` would."""
+    """Calling it does what `cross_entropy(model(tokens), answers).backward()` would."""
 
     def __init__(self, model: GrokkingTransformer, examples: Examples, cores: Cores) -> None:
         self.model, self.cores = model, cores
@@ -163,7 +164,7 @@ class FastGradient:
         self.parameters: dict[str, Tensor] = dict(model.named_parameters())
 
     def _tables(self) -> dict[str, Tensor]:
-        attention = self.model.get_submodule("blocks.0.attn")
+        attention = cast(Attention, self.model.blocks[0].attn)
         x = self.model.embed(self.tokens) + self.model.pos_embed(self.positions)
         q, k, v = attention.qkv(x).unflatten(-1, (3, attention.heads, -1)).permute(1, 2, 0, 3)
         scores = (q * q.shape[-1] ** -0.5 @ k.mT).permute(1, 2, 0)

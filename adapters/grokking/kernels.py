@@ -248,7 +248,10 @@ def last_attention_backward(
     for n in range(count):
         for head in range(heads):
             for key in range(3):
-                as_value, as_key = pattern[head * count + n, key], scores_grad[head * count + n, key]
+                as_value, as_key = (
+                    pattern[head * count + n, key],
+                    scores_grad[head * count + n, key],
+                )
                 for i in range(width):
                     x_grad[n, key, i] += as_value * grad[head, n, i] + as_key * probes[head, n, i]
     return _mixtures(scores_grad, x), x_grad

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 from transformer_lens import HookedRootModule
+from transformer_lens.hook_points import HookPoint
 
 from .settings import Architecture
 from .tasks import POSITIONS, Examples
@@ -62,11 +62,11 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.hook_resid_pre(x)
         x = self.hook_resid_mid(self.ln1(x + self.hook_attn_out(self.attn(x))))
-        x = self.hook_resid_post(self.ln2(x + self.hook_mlp_out(self.mlp(x))))
-        return x
+        output: Tensor = self.hook_resid_post(self.ln2(x + self.hook_mlp_out(self.mlp(x))))
+        return output
 
 
-class GrokkingTransformer(HookedRootModule):  # type: ignore[misc]
+class GrokkingTransformer(HookedRootModule):
     """Maps (batch, 3) tokens to (batch, vocabulary) logits."""
 
     def __init__(self, vocabulary: int, shape: Architecture, seed: int = 0) -> None:
@@ -85,7 +85,7 @@ class GrokkingTransformer(HookedRootModule):  # type: ignore[misc]
                 nn.init.zeros_(module.bias)
             elif isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=0.02, generator=generator)
-        self.setup()
+        self.setup()  # type: ignore[no-untyped-call]
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.hook_embed(self.embed(tokens)) + self.pos_embed.weight

@@ -1,17 +1,17 @@
 """The hook interface for the grokking transformer."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
+from filelock import Timeout
 
 from probekit.adapter import Batch, CapabilityKind, Checkpoint, Inputs, Pending
 from probekit.errors import ProbekitError, suggestion
 from probekit.hooks import Tap, read_sites
 from probekit.progress import Progress
-from probekit.store import Store, file_digest
+from probekit.store import Store, file_digest, tensor_digest
 
 from . import trainer
 from .model import EVALUATION_BATCH, GrokkingTransformer, score
@@ -65,9 +65,10 @@ class GrokkingRun:
         return "grokking", self.settings.architecture
 
     def provenance(self) -> Mapping[str, str]:
+        splits = ("train", "test")
         return {
-            f"{name}_sha256": hashlib.sha256(torch.column_stack(self.examples[name]).numpy()).hexdigest()
-            for name in ("train", "test")
+            f"{name}_sha256": tensor_digest(torch.column_stack(self.examples[name]))
+            for name in splits
         }
 
     def sites(self) -> Mapping[str, int]:
@@ -78,7 +79,9 @@ class GrokkingRun:
     def module_paths(self) -> Sequence[str]:
         """The modules whose output has a row for each position."""
         others = ("blocks", "pos_embed", "unembed", "hook_pattern")
-        return [name for name, _ in self.skeleton.named_modules() if name and not name.endswith(others)]
+        return [
+            name for name, _ in self.skeleton.named_modules() if name and not name.endswith(others)
+        ]
 
     def inputs(self, name: str | None) -> Inputs:
         if name is not None and name not in self.examples:
@@ -100,13 +103,17 @@ class GrokkingRun:
         return Pending(end // every, end - step, disk_bytes=(end - step) // every * size)
 
     def _train(self, progress: Progress) -> None:
-        with self.training.lock():
+        lock = self.training.lock()
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            progress.say("Another run is training this model; waiting for it.")
+            held = lock.acquire()
+        with held:
             fit = trainer.Trainer(self.settings, self.training.path, self.device)
-            start = fit.step
             label = f"Training, to step {fit.end:,} at most"
-            with progress.bar(label, max(0, fit.end - start)) as bar:
+            with progress.bar(label, max(0, fit.end - fit.step)) as bar:
                 fit.train(bar.advance)
-                bar.set_total(fit.step - start)
 
     def checkpoints(self, progress: Progress) -> Sequence[Checkpoint]:
         if self.pending():

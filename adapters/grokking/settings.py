@@ -13,7 +13,7 @@ class Task(Settings):
     """Predict `a ∘ b mod modulus` from the tokens `(a, b, 0)`."""
 
     operation: Literal["addition"] = "addition"
-    modulus: int = Field(97, ge=3, le=1000)
+    modulus: int = Field(default=97, ge=3, le=1000)
     train_share: Share = 0.2
     """The share of all pairs that is trained on. The rest is the test set."""
     split_seed: Seed = 42
@@ -32,10 +32,10 @@ class Task(Settings):
 class Architecture(Settings):
     """A post-LayerNorm GELU encoder with learned positions, read from the last one."""
 
-    layers: int = Field(2, ge=1, le=64)
-    width: int = Field(128, ge=2, le=8192)
+    layers: int = Field(default=2, ge=1, le=64)
+    width: int = Field(default=128, ge=2, le=8192)
     heads: PositiveInt = 4
-    mlp_width: int = Field(256, ge=1, le=32768)
+    mlp_width: int = Field(default=256, ge=1, le=32768)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

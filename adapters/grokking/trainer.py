@@ -68,7 +68,9 @@ class Trainer:
         self.settings, self.folder = settings, folder
         training = settings.training
         self.examples = split(settings.task)
-        self.model = GrokkingTransformer(settings.task.modulus, settings.architecture, training.seed)
+        self.model = GrokkingTransformer(
+            settings.task.modulus, settings.architecture, training.seed
+        )
         self.model.to(device)
         self.parameters = list(self.model.parameters())
         self.optimizer = torch.optim.AdamW(

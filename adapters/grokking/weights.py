@@ -34,11 +34,13 @@ def files_by_step(folder: Path) -> dict[int, Path]:
         )
     found: dict[int, Path] = {}
     for path in (*folder.iterdir(), *folder.glob("checkpoints/*")):
-        if match := FILE_NAME.fullmatch(path.name):
-            if (twin := found.setdefault(int(match[1]), path)) != path:
-                raise ProbekitError(f"{twin} and {path} are both step {int(match[1])}; remove one")
+        match = FILE_NAME.fullmatch(path.name)
+        if match and (twin := found.setdefault(int(match[1]), path)) != path:
+            raise ProbekitError(f"{twin} and {path} are both step {int(match[1])}; remove one")
     if not found:
-        raise ProbekitError(f"{folder} has no file named like step_1000.safetensors or step_1000.pt")
+        raise ProbekitError(
+            f"{folder} has no file named like step_1000.safetensors or step_1000.pt"
+        )
     return dict(sorted(found.items()))
 
 
@@ -54,7 +56,9 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
             return safetensors.torch.load_file(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise ProbekitError(f"{path} is damaged, or holds objects whose loading could run code") from error
+        raise ProbekitError(
+            f"{path} is damaged, or holds objects whose loading could run code"
+        ) from error
     except (safetensors.SafetensorError, RuntimeError, OSError, EOFError, LookupError) as error:
         raise ProbekitError(f"{path} is damaged, or is not a checkpoint: {error}") from error
     state = saved.get("model_state_dict", saved) if isinstance(saved, dict) else saved
@@ -71,6 +75,7 @@ def load_weights(model: GrokkingTransformer, path: Path) -> None:
         if shapes.get(name) != expected.get(name):
             raise ProbekitError(
                 f"{path} doesn't fit the recipe's model.task and model.architecture: {name} is "
-                f"{shapes.get(name, 'absent')} in the file and {expected.get(name, 'absent')} in the model"
+                f"{shapes.get(name, 'absent')} in the file "
+                f"and {expected.get(name, 'absent')} in the model"
             )
     model.load_state_dict(state)

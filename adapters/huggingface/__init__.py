@@ -1,0 +1,30 @@
+"""Hugging Face models, from a Hub id or a folder."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from probekit.adapter import Adapter, Batch, Run
+
+from .settings import HuggingFaceSettings
+
+if TYPE_CHECKING:
+    import torch
+
+    from probekit.store import Store
+
+
+def _open(settings: HuggingFaceSettings, store: "Store", device: "torch.device") -> Run:
+    from .run import HuggingFaceRun
+
+    return HuggingFaceRun(settings, device)
+
+
+def _capture(
+    model: Any, texts: Sequence[str], site: str, tokenizer: Any, device: "torch.device"
+) -> Iterator[Batch] | None:
+    from .capture import capture
+
+    return capture(model, texts, site, tokenizer, device)
+
+
+ADAPTER = Adapter(HuggingFaceSettings, _open, _capture)

@@ -41,7 +41,7 @@ def _mirror(upper_starts: Ints, upper: Ints) -> tuple[Ints, Ints]:
 
 
 def adjacency_of(upper: sparse.csr_array) -> Adjacency:
-    """From the edges above the diagonal, with each row's in order."""
+    """From the edges above the diagonal."""
     return Adjacency(*_mirror(upper.indptr, upper.indices))
 
 

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from probekit.kernels import Ints, kernel
+from probekit.kernels import Ints, instruction, kernel
 
 Bits = NDArray[np.uint64]
 
 
-@intrinsic
+@instruction
 def _popcount(typing_context: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])

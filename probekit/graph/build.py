@@ -79,7 +79,9 @@ def shuffled_edge_count(firings: Firings, settings: GraphSettings, seed: int) ->
     return cofiring.edges(shuffled, settings.rule).nnz
 
 
-def coactivation_graph(codes: torch.Tensor | ArrayLike | sparse.sparray, **settings: object) -> Graph:
+def coactivation_graph(
+    codes: torch.Tensor | ArrayLike | sparse.sparray, **settings: object
+) -> Graph:
     """The graph of (samples, features) codes, dense or sparse, under the chance-corrected rule.
 
     Keywords are those of a probe's `graph` block, such as `rule={"kind": "cosine"}`.

@@ -4,7 +4,6 @@ Sparse firings go through a sparse product, and dense ones through popcounts. Ne
 feature-by-feature matrix.
 """
 
-
 import numpy as np
 from scipy import sparse
 
@@ -18,7 +17,6 @@ DENSE_BLOCK_PAIRS = 2**17
 SPARSE_BLOCK_FEATURES = 512
 # Measured costs, in popcounts: one term of a sparse product, and putting one pair to a rule.
 SPARSE_TERM_COST, RULE_COST = 12, 16
-
 
 
 @kernel
@@ -49,7 +47,7 @@ def edges(firings: sparse.csr_array, rule: EdgeRule) -> sparse.csr_array:
     """The upper triangle of edge weights, from (features, samples) firings of ones."""
     features, samples = firings.shape
     if features < 2:
-        return sparse.csr_array((features, features), dtype=np.float32)
+        return sparse.csr_array(np.zeros((features, features), np.float32))
     counts = np.diff(firings.indptr).astype(np.float64)
     firing = int(np.count_nonzero(counts))
     tested, counts = max(1, firing * (firing - 1) // 2), np.maximum(counts, 1)

@@ -16,10 +16,13 @@ def _as_matrix(given: Any, what: str) -> Any:
     """A 2-D NumPy or SciPy array of finite numbers, from a tensor or anything array-like."""
     if isinstance(given, torch.Tensor):
         given = given.detach().to_dense().to("cpu", torch.float32).numpy()
-    matrix = sparse.csr_array(given) if sparse.issparse(given) else np.asarray(given)
+    is_sparse = sparse.issparse(given)
+    matrix: Any = sparse.csr_array(given) if is_sparse else np.asarray(given)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-        raise ProbekitError(f"{what} must be a 2-D array of numbers, not {matrix.ndim}-D {matrix.dtype}")
-    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+        raise ProbekitError(
+            f"{what} must be a 2-D array of numbers, not {matrix.ndim}-D {matrix.dtype}"
+        )
+    if not np.isfinite(matrix.data if is_sparse else matrix).all():
         raise ProbekitError(f"{what} must not hold NaN or infinite values")
     return matrix
 
@@ -32,7 +35,7 @@ def as_codes(given: Any) -> sparse.csr_array:
 
 
 def _upper_triangle(matrix: Any) -> sparse.csr_array:
-    if sparse.issparse(matrix):
+    if isinstance(matrix, sparse.csr_array):
         return sparse.triu(matrix, k=1, format="csr")
     upper = np.triu(matrix, k=1)
     starts = np.append(0, np.count_nonzero(upper, axis=1).cumsum())
@@ -50,12 +53,13 @@ def as_graph(given: Any) -> Graph:
         lists = [neighbours for _, neighbours in given.adjacency()]
         columns = np.fromiter((number[node] for row in lists for node in row), np.int32)
         arrays = np.ones(len(columns), bool), columns, np.cumsum([0, *map(len, lists)])
-        return Graph(np.arange(len(lists)), _upper_triangle(sparse.csr_array(arrays, (len(lists),) * 2)))
+        return Graph(
+            np.arange(len(lists)), _upper_triangle(sparse.csr_array(arrays, (len(lists),) * 2))
+        )
     matrix = _as_matrix(given, "an adjacency array")
-    linked = matrix.astype(bool, copy=False)
+    linked = matrix if isinstance(matrix, np.ndarray) and matrix.dtype == bool else matrix != 0
     if matrix.dtype != bool and (linked != matrix).sum():
         raise ProbekitError("an adjacency array must be boolean; apply your threshold first")
     if matrix.shape[0] != matrix.shape[1] or (linked != linked.T).sum():
         raise ProbekitError("an adjacency array must be square and symmetric")
-    linked = linked != 0 if sparse.issparse(linked) else linked
     return Graph(np.arange(matrix.shape[0]), _upper_triangle(linked)).without_isolated()

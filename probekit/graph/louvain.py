@@ -81,7 +81,8 @@ def _merge(graph: Adjacency, weights: Ints, labels: Ints, order: Ints) -> tuple[
 def louvain(graph: Adjacency) -> Ints:
     """A community for each node of a graph that has edges. The same graph gives the same answer."""
     random = np.random.default_rng(0)
-    degrees, weights = np.diff(graph.starts), np.empty(0, np.int64)
+    degrees = np.diff(graph.starts)
+    weights: Ints = np.empty(0, np.int64)
     membership = np.arange(len(degrees), dtype=np.uint32)
     while True:
         moved = _move_nodes(graph, weights, degrees, random.permutation(len(degrees)))
@@ -89,8 +90,13 @@ def louvain(graph: Adjacency) -> Ints:
         if labels.max() + 1 == len(degrees):
             return membership
         membership = labels[membership]
-        starts, neighbours, weights = _merge(graph, weights, labels, np.argsort(labels, stable=True))
-        graph, degrees = Adjacency(starts, neighbours), np.bincount(labels, degrees).astype(np.int64)
+        starts, neighbours, weights = _merge(
+            graph, weights, labels, np.argsort(labels, stable=True)
+        )
+        graph, degrees = (
+            Adjacency(starts, neighbours),
+            np.bincount(labels, degrees).astype(np.int64),
+        )
 
 
 @kernel

@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from probekit.errors import ProbekitError
-
 from .adjacency import adjacency_of, component_sizes, triangles
 from .inputs import as_graph
 from .louvain import louvain, modularity

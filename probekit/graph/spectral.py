@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from probekit.kernels import Ints
 
@@ -17,7 +18,7 @@ def spectral_communities(graph: Graph, count: int, seed: int) -> Ints | None:
     if len(graph.features) <= count or graph.edges.nnz == 0:
         return None
     affinity = sparse.csr_matrix(graph.edges + graph.edges.T, dtype=np.float64)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpool_limits(1):
         # Separate components are normal here, and the `components` metric reports them.
         warnings.filterwarnings("ignore", "Graph is not fully connected")
         return np.asarray(spectral_clustering(affinity, n_clusters=count, random_state=seed))

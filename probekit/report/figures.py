@@ -40,11 +40,15 @@ def _metric_panel(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
         steps, mean = series["step"], series["mean"]
         if mean.isna().all():
             if not prefix:
-                axes.text(0.5, 0.5, "undefined", ha="center", color="grey", transform=axes.transAxes)
+                axes.text(
+                    0.5, 0.5, "undefined", ha="center", color="grey", transform=axes.transAxes
+                )
             continue
         if not prefix and series["noise_floor"].notna().any():
             band = mean - series["noise_floor"], mean + series["noise_floor"]
-            axes.fill_between(steps, *band, color="0.85", linewidth=0, label="noise floor (±1 s.d.)")
+            axes.fill_between(
+                steps, *band, color="0.85", linewidth=0, label="noise floor (±1 s.d.)"
+            )
         band = mean - series["ci95"], mean + series["ci95"]
         axes.fill_between(steps, *band, color=colour, alpha=0.25, linewidth=0)
         width, order = (1.0, 2) if prefix else (1.5, 3)
@@ -61,7 +65,9 @@ def _timelines(findings: Findings, probe: str) -> Figure:
     height = math.ceil(len(titles) / PANEL_COLUMNS)
     figure = Figure(figsize=(12, 2.2 * height + 0.8), layout="constrained")
     for index, title in enumerate(titles):
-        axes = figure.add_subplot(height, PANEL_COLUMNS, index + 1, sharex=next(iter(figure.axes), None))
+        axes = figure.add_subplot(
+            height, PANEL_COLUMNS, index + 1, sharex=next(iter(figure.axes), None)
+        )
         if index == 0 and findings.capability:
             scores = table[(table["probe"] == MODEL_PROBE) & (table["metric"] == title)]
             axes.plot(scores["step"], scores["mean"], color="black", linewidth=1.5)
@@ -96,17 +102,24 @@ def _heatmap(findings: Findings, probe: str) -> Figure:
     axes = figure.add_subplot()
     colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.85")
     extent = 0.5, len(grid.columns) + 0.5, len(grid) - 0.5, -0.5
-    image = axes.imshow(grid.to_numpy(float), colours, vmin=-1, vmax=1, aspect="auto", extent=extent)
+    image = axes.imshow(
+        grid.to_numpy(float), colours, vmin=-1, vmax=1, aspect="auto", extent=extent
+    )
     if len(grid.columns) <= 24:
         for (row, column), r in np.ndenumerate(grid.to_numpy(float)):
-            text, colour = "n/a" if math.isnan(r) else f"{r:+.2f}", "white" if abs(r) > 0.6 else "black"
+            text, colour = (
+                "n/a" if math.isnan(r) else f"{r:+.2f}",
+                "white" if abs(r) > 0.6 else "black",
+            )
             axes.text(column + 1, row, text, color=colour, ha="center", va="center", fontsize=9)
     axes.set_yticks(range(len(grid)), grid.index)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     steps = findings.aggregate.loc[findings.aggregate["probe"] == probe, "step"].unique()
     gaps = np.unique(np.diff(steps))
     axes.set_xlabel(f"lag, in checkpoints{f' of {gaps[0]:,} steps' if len(gaps) == 1 else ''}")
-    title = f"Probe {probe}: change in each metric against\nthe later change in {findings.capability}"
+    title = (
+        f"Probe {probe}: change in each metric against\nthe later change in {findings.capability}"
+    )
     axes.set_title(title, fontsize=11, parse_math=False)
     figure.colorbar(image, label="mean correlation over seeds")
     return figure

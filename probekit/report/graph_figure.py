@@ -21,9 +21,13 @@ def _blocks(axes: Axes, graph: Graph, labels: Ints, degrees: Ints) -> None:
     rank = np.argsort(np.lexsort((-degrees, labels, -np.bincount(labels)[labels])))
     size = min(PIXELS, nodes)
     pixel, edges = rank * size // nodes, graph.edges.tocoo()
-    counts = np.bincount(pixel[edges.row] * size + pixel[edges.col], minlength=size**2).reshape(size, -1)
+    counts = np.bincount(pixel[edges.row] * size + pixel[edges.col], minlength=size**2).reshape(
+        size, -1
+    )
     share = (counts + counts.T) / np.outer(np.bincount(pixel), np.bincount(pixel))
-    image = axes.imshow(share, "Blues", PowerNorm(0.5, 0), extent=(0, nodes, nodes, 0), interpolation="none")
+    image = axes.imshow(
+        share, "Blues", PowerNorm(0.5, 0), extent=(0, nodes, nodes, 0), interpolation="none"
+    )
     axes.figure.colorbar(image, label="share of pairs linked", shrink=0.85)
     method = "Louvain" if graph.communities is None else "spectral"
     axes.set(title=f"Edges, by {method} community (first seed)", xlabel="node", ylabel="node")
@@ -31,7 +35,9 @@ def _blocks(axes: Axes, graph: Graph, labels: Ints, degrees: Ints) -> None:
 
 def _controls(axes: Axes, rows: pd.DataFrame) -> None:
     for prefix, colour, label in SERIES:
-        for mean, floor in rows.loc[rows["metric"] == f"{prefix}edges", ["mean", "noise_floor"]].to_numpy():
+        for mean, floor in rows.loc[
+            rows["metric"] == f"{prefix}edges", ["mean", "noise_floor"]
+        ].to_numpy():
             name = label.replace(" ", "\n") if prefix else "activations"
             bars = axes.bar(name, mean, yerr=None if np.isnan(floor) else floor, color=colour)
             axes.bar_label(bars, [f"{mean:,.0f}"], padding=2)
@@ -45,7 +51,12 @@ def draw_graph(graph: Graph, probe: str, aggregate: pd.DataFrame) -> Figure:
     if graph.edges.nnz:
         adjacency = adjacency_of(graph.edges)
         degrees = np.diff(adjacency.starts)
-        _blocks(blocks, graph, louvain(adjacency) if graph.communities is None else graph.communities, degrees)
+        _blocks(
+            blocks,
+            graph,
+            louvain(adjacency) if graph.communities is None else graph.communities,
+            degrees,
+        )
         histogram.hist(degrees, bins=min(40, int(np.ptp(degrees)) + 1), color=BLUE)
     else:
         blocks.text(0.5, 0.5, "no edges", ha="center", color="grey")

@@ -11,7 +11,14 @@ from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 
 RECORD_FILE = "record.json"
-RESULT_FILES = ("metrics.csv", "aggregate.csv", "leadlag.csv", "saes.csv", "summary.json", RECORD_FILE)
+RESULT_FILES = (
+    "metrics.csv",
+    "aggregate.csv",
+    "leadlag.csv",
+    "saes.csv",
+    "summary.json",
+    RECORD_FILE,
+)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -39,10 +46,12 @@ def json_bytes(content: dict[str, Any]) -> bytes:
 
 
 def publish(folder: Path, files: dict[str, bytes], record: dict[str, Any]) -> None:
-    """Writes `files`, then the record. Figures and graphs that only the last record lists are removed."""
+    """Writes `files`, then the record. Removes the last run's figures and graphs that are stale."""
     with FileLock(folder / "store" / ".results.lock"):
         earlier = folder / RECORD_FILE
-        stale = set(json.loads(earlier.read_bytes())["files"] if earlier.exists() else ()) - set(files)
+        stale = set(json.loads(earlier.read_bytes())["files"] if earlier.exists() else ()) - set(
+            files
+        )
         for name, content in files.items():
             write_atomically(folder / name, content)
         for path in (*folder.glob("figures/*"), *folder.glob("graphs/*")):

@@ -20,7 +20,9 @@ def summary_of(findings: Findings) -> dict[str, Any]:
     floors = signal_rows(findings.aggregate).groupby(["probe", "metric"], sort=False)["noise_floor"]
     return {
         "format": FORMAT,
-        "events": [about | {"rule": rule} | asdict(event) for rule, event in findings.events.items()],
+        "events": [
+            about | {"rule": rule} | asdict(event) for rule, event in findings.events.items()
+        ],
         "verdict": findings.verdict,
         "reason": findings.reason,
         "signals": [
@@ -52,10 +54,14 @@ def _probe_lines(name: str, rows: pd.DataFrame, leadlag: pd.DataFrame) -> list[s
     edges = f"{typical['edges']:,.0f} edges"
     if not math.isnan(floor := rows.loc[rows["metric"] == "edges", "noise_floor"].median()):
         edges += f" (noise floor {floor:,.0f})"
-    counts = (f"{n} {noun}{'s' * int(n != 1)}" for n, noun in [(checkpoints, "checkpoint"), (seeds, "seed")])
+    counts = (
+        f"{n} {noun}{'s' * int(n != 1)}"
+        for n, noun in [(checkpoints, "checkpoint"), (seeds, "seed")]
+    )
+    unexplained = _shown(typical["unexplained_variance"], ".1%")
     lines = [
-        f"Probe {name}: {', '.join(counts)}{'; medians over checkpoints' if checkpoints > 1 else ''}",
-        f"  SAE: {_shown(typical['unexplained_variance'], '.1%')} of held-out variance unexplained, "
+        f"Probe {name}: {', '.join(counts)}{' (medians below)' if checkpoints > 1 else ''}",
+        f"  SAE: {unexplained} of held-out variance unexplained, "
         f"L0 {typical['l0']:,.1f}, {typical['dead_share']:.1%} dead",
         f"  Graph: {typical['nodes']:,.0f} nodes, {edges}",
     ]
@@ -70,7 +76,8 @@ def _probe_lines(name: str, rows: pd.DataFrame, leadlag: pd.DataFrame) -> list[s
     if len(known):
         top = known.iloc[int(known["mean_r"].abs().argmax())]
         lines.append(
-            f"  Largest lead-lag correlation: {top['mean_r']:+.2f}, {top['metric']} at lag {top['lag']}"
+            f"  Largest lead-lag correlation: {top['mean_r']:+.2f}, "
+            f"{top['metric']} at lag {top['lag']}"
         )
     return lines
 
@@ -85,7 +92,9 @@ def plain_summary(findings: Findings, folder: Path) -> str:
         if len(scores) == 1:
             lines.append(start)
         else:
-            lines.append(f"{start} at step {first['step']:,}, {last['mean']:.3g} at {last['step']:,}")
+            lines.append(
+                f"{start} at step {first['step']:,}, {last['mean']:.3g} at {last['step']:,}"
+            )
             lines += [_event_line(rule, event) for rule, event in findings.events.items()]
     for name, rows in table[table["probe"] != MODEL_PROBE].groupby("probe", sort=False):
         lines += _probe_lines(str(name), rows, findings.leadlag)

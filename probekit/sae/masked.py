@@ -1,7 +1,8 @@
-"""A matrix product that skips masked entries, and beats the dense one even when half are left.
+"""Matrix products that skip masked entries.
 
-The right operand is taken in pieces of BLOCK rows by PANEL columns, which fit the first-level
-cache. One word of mask picks rows of a piece, and their sum is held in vector registers.
+`multiply` beats the dense product even when half are left. Its right operand is taken in pieces of
+BLOCK rows by PANEL columns, which fit the first-level cache. One word of mask picks rows of a
+piece, and their sum is held in vector registers.
 """
 
 from typing import Any
@@ -10,10 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from probekit.kernels import Floats, kernel
+from probekit.kernels import Floats, instruction, kernel
 
 BLOCK, PANEL = 64, 64
 CACHE_LINE_FLOATS = 16
@@ -22,7 +22,7 @@ Masks = NDArray[np.uint64]
 """(blocks, rows). Bit i of `masks[b, r]` keeps the entry in row r and column b * BLOCK + i."""
 
 
-@intrinsic
+@instruction
 def _add_rows(typing: Any, target: Any, piece: Any, mask: Any, factors: Any, stride: Any) -> Any:
     """target += Σ factors[i] · piece[i] over the bits i of a non-zero mask. Arrays are addresses.
 
@@ -31,7 +31,9 @@ def _add_rows(typing: Any, target: Any, piece: Any, mask: Any, factors: Any, str
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.FloatType(), PANEL)
-        target, piece = (builder.inttoptr(address, vector.as_pointer()) for address in arguments[:2])
+        target, piece = (
+            builder.inttoptr(address, vector.as_pointer()) for address in arguments[:2]
+        )
         mask, factors, stride = arguments[2:]
         left = cgutils.alloca_once_value(builder, mask)
         total = cgutils.alloca_once_value(builder, vector(None))
@@ -51,14 +53,16 @@ def _add_rows(typing: Any, target: Any, piece: Any, mask: Any, factors: Any, str
             builder.store(bits, left)
             builder.cbranch(cgutils.is_not_null(builder, bits), loop, done)
         builder.position_at_end(done)
-        builder.store(builder.fadd(builder.load(target, align=4), builder.load(total)), target, align=4)
+        builder.store(
+            builder.fadd(builder.load(target, align=4), builder.load(total)), target, align=4
+        )
 
     return types.void(types.int64, types.int64, types.uint64, types.int64, types.int64), emit
 
 
 @kernel
 def multiply(left: Floats, masks: Masks, right: Floats, out: Floats) -> None:
-    """`out = (left where masks) @ right`. `out` is contiguous, and a whole number of panels wide."""
+    """`out = (left where masks) @ right`. `out` is contiguous, and whole panels wide."""
     room = np.zeros(BLOCK * PANEL + CACHE_LINE_FLOATS, np.float32)
     piece = room[-np.int64(room.ctypes.data) // 4 % CACHE_LINE_FLOATS :]
     left_at, out_at = np.int64(left.ctypes.data), np.int64(out.ctypes.data)
@@ -74,4 +78,30 @@ def multiply(left: Floats, masks: Masks, right: Floats, out: Floats) -> None:
                 if masks[block, row]:
                     target = out_at + row * out.strides[0] + 4 * first
                     factors = left_at + row * down + block * BLOCK * across
-                    _add_rows(target, np.int64(piece.ctypes.data), masks[block, row], factors, across)
+                    _add_rows(
+                        target, np.int64(piece.ctypes.data), masks[block, row], factors, across
+                    )
+
+
+@instruction
+def _lowest_bit(typing: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), emit
+
+
+@kernel
+def masked_dots(left: Floats, right: Floats, masks: Masks) -> Floats:
+    """`left @ right.T` where `masks` keeps an entry, and 0 elsewhere. It pays when few are kept."""
+    out = np.zeros((len(left), len(right)), np.float32)
+    for block in range(len(masks)):
+        for row in range(len(left)):
+            mask = masks[block, row]
+            while mask:
+                column, total = np.uint64(block * BLOCK) + _lowest_bit(mask), np.float32(0)
+                for i in range(left.shape[1]):
+                    total += left[row, i] * right[column, i]
+                out[row, column] = total
+                mask &= mask - np.uint64(1)
+    return out

@@ -57,9 +57,11 @@ def train_relu(
     generator = torch.Generator().manual_seed(seed)
     weights = initial_weights(settings, x.shape[1], generator)
     rate, best, stale = settings.rate, math.inf, 0
-    with cores() as lent:
+    with cores(device) as lent:
         on_cpu = device.type == "cpu"
-        step = CpuStep(weights, settings, lent) if on_cpu else AutogradStep(weights, settings, device)
+        step = (
+            CpuStep(weights, settings, lent) if on_cpu else AutogradStep(weights, settings, device)
+        )
         for _ in range(settings.epochs):
             losses = []
             for rows in torch.randperm(len(x), generator=generator).split(settings.batch_size):

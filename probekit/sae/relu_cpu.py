@@ -12,16 +12,18 @@ from torch import Tensor
 from probekit.kernels import Cores, Floats, kernel, spans
 
 from .adam import State, Update, adam_row, initial_state, update_at
-from .masked import BLOCK, CACHE_LINE_FLOATS, PANEL, Masks, multiply
+from .masked import BLOCK, CACHE_LINE_FLOATS, PANEL, Masks, masked_dots, multiply
 from .model import Weights
 from .settings import Relu
 
 TILE_FEATURES = 512
+# Below this share of codes, the fourth product is quicker one entry at a time.
+SPARSE_SHARE = 0.15
 
 
 @kernel
 def _fire(codes: Floats, samples: int, bias: Floats) -> tuple[Masks, Masks, float]:
-    """Applies bias and ReLU in place. Returns the masks of `codes` and of its transpose, and its sum."""
+    """Applies bias and ReLU in place. Returns masks for `codes` and its transpose, and its sum."""
     by_feature = np.empty((-(-samples // BLOCK), len(codes)), np.uint64)
     by_sample = np.zeros((-(-len(codes) // BLOCK), samples), np.uint64)
     total = 0.0
@@ -32,15 +34,15 @@ def _fire(codes: Floats, samples: int, bias: Floats) -> tuple[Masks, Masks, floa
             value = np.float32(0) if value < 0 else value
             codes[feature, n] = value
             row_total += value
-        total += row_total
+        total += float(row_total)
         group, bit = np.uint64(feature // BLOCK), np.uint64(1) << np.uint64(feature % BLOCK)
         for block in range(len(by_feature)):
             mask = np.uint64(0)
             for i in range(min(BLOCK, samples - block * BLOCK)):
-                n = np.uint64(block * BLOCK + i)
-                fires = codes[feature, n] != 0
+                sample = np.uint64(block * BLOCK + i)
+                fires = codes[feature, sample] != 0
                 mask |= np.uint64(fires) << np.uint64(i)
-                by_sample[group, n] |= bit if fires else np.uint64(0)
+                by_sample[group, sample] |= bit if fires else np.uint64(0)
             by_feature[block, feature] = mask
     return by_feature, by_sample, total
 
@@ -70,7 +72,7 @@ def _squares(grads: Floats, width: int) -> float:
         part = np.float32(0)
         for i in range(width):
             part += grads[row, i] * grads[row, i]
-        total += part
+        total += float(part)
     return total
 
 
@@ -96,7 +98,9 @@ class _Tile:
 
     def backward(self, x: Floats, grad: Floats, penalty: np.float32, bias_grad: Floats) -> float:
         """Fills in this tile's gradients. Returns the squared norm of the two matrices'."""
-        codes_grad = self.state.decoder[0, self.rows] @ grad.T
+        decoder = self.state.decoder[0, self.rows]
+        few_fire = np.bitwise_count(self.masks).sum() < SPARSE_SHARE * len(decoder) * len(x)
+        codes_grad = masked_dots(decoder, grad, self.masks) if few_fire else decoder @ grad.T
         _through_relu(codes_grad, self.codes, penalty, bias_grad[self.rows])
         multiply(codes_grad, self.masks, x, self.encoder_grad)
         multiply(self.codes, self.masks, grad, self.decoder_grad)
@@ -138,4 +142,4 @@ class CpuStep:
         self.cores.map(lambda tile: tile.move(update), self.tiles)
         for bias, gradient in biases:
             adam_row(bias, 0, gradient, 0, update)
-        return loss
+        return float(loss)

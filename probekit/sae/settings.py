@@ -14,12 +14,12 @@ class TopK(Settings):
     """Keeps each sample's `k` strongest features. Trains on centred, scaled activations."""
 
     kind: Literal["topk"] = "topk"
-    features: int = Field(512, ge=2, le=MAX_FEATURES)
+    features: int = Field(default=512, ge=2, le=MAX_FEATURES)
     k: PositiveInt = 8
     steps: PositiveInt = 1000
     batch_size: PositiveInt = 256
     rate: PositiveFloat | None = None
-    """Adam's peak rate. By default 0.05 / √width, since unit rows have entries of size 1 / √width."""
+    """Adam's peak rate. By default 0.05 / √width, in step with the entries of a unit row."""
 
     @model_validator(mode="after")
     def _k_fits(self) -> Self:
@@ -38,7 +38,7 @@ class Relu(Settings):
     """
 
     kind: Literal["relu"] = "relu"
-    features: int = Field(8192, ge=2, le=MAX_FEATURES)
+    features: int = Field(default=8192, ge=2, le=MAX_FEATURES)
     l1: NonNegativeFloat = 0.01
     biases: bool = True
     init: Literal["xavier", "torch"] = "xavier"

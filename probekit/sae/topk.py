@@ -75,7 +75,9 @@ def _batches(samples: int, size: int, generator: torch.Generator) -> Iterator[Te
     """Row numbers without end, reshuffled at each pass. All batches have one size."""
     size = min(size, samples)
     while True:
-        yield from torch.randperm(samples, generator=generator)[: samples // size * size].split(size)
+        yield from torch.randperm(samples, generator=generator)[: samples // size * size].split(
+            size
+        )
 
 
 def _initial_weights(starts: Tensor, batch: Tensor, k: int, generator: torch.Generator) -> Weights:
@@ -111,7 +113,7 @@ def train_topk(
     peak = settings.rate or RATE_TIMES_ROOT_WIDTH * x.shape[1] ** -0.5
     firings_per_step = k * min(settings.batch_size, len(x)) / settings.features
     window = max(SHORTEST_WINDOW, math.ceil(SILENT_FIRINGS / firings_per_step))
-    with cores() as lent:
+    with cores(device) as lent:
         mean, scale = _centre_and_scale(x)
 
         def scaled(rows: Tensor) -> Tensor:
@@ -129,6 +131,10 @@ def train_topk(
             if number % window == 0 and number < REVIVE_UNTIL_SHARE * steps:
                 _revive(step, batch)
             on_step()
-        encoder, encoder_bias, decoder, bias = (w.detach().to("cpu", copy=True) for w in step.weights)
-        unscaled = Weights(encoder, scale * (encoder_bias + encoder @ bias), decoder, mean + scale * bias)
+        encoder, encoder_bias, decoder, bias = (
+            w.detach().to("cpu", copy=True) for w in step.weights
+        )
+        unscaled = Weights(
+            encoder, scale * (encoder_bias + encoder @ bias), decoder, mean + scale * bias
+        )
     return SAE(unscaled, k)

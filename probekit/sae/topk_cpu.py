@@ -95,7 +95,7 @@ def _decode(
 def _by_feature(
     features: Ints, values: Floats, values_grad: Floats, count: int
 ) -> tuple[Ints, Ints, Floats]:
-    """Sorts the firings by feature: where each feature's begin, their samples, and (value, grad)."""
+    """The firings by feature: where each feature's begin, their samples, and (value, grad)."""
     starts = np.zeros(count + 1, np.int64)
     for n in range(len(features)):
         for slot in range(features.shape[1]):

@@ -27,7 +27,7 @@ def train(
     device: torch.device,
     on_step: Callable[[], None] = lambda: None,
 ) -> SAE:
-    """`x` is (samples, width) float32 on the CPU. It may be mapped from disk: it is read by batch."""
+    """`x` is (samples, width) float32 on the CPU. It may be mapped from disk."""
     if isinstance(settings, TopK):
         sae = train_topk(x, settings, seed, device, on_step)
     else:

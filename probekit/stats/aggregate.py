@@ -6,9 +6,9 @@ Z_95 = 1.96
 
 
 def aggregate(table: pd.DataFrame) -> pd.DataFrame:
-    """`mean`, `noise_floor` (the sample deviation) and `ci95` (1.96σ/√n), over the `seeds` with a value.
+    """`mean`, `noise_floor` (the sample deviation) and `ci95` (1.96σ/√n).
 
-    One seed has no spread, so its floor and interval are missing.
+    `seeds` counts those with a value. With one, the floor and the interval are missing.
     """
     values = table.groupby(["run", "probe", "metric", "step"], sort=False)["value"]
     result = values.agg(mean="mean", noise_floor="std", seeds="count").reset_index()

@@ -59,7 +59,8 @@ def find(table: pd.DataFrame, capability: Capability | None, settings: Analysis)
     if capability:
         sparser = scores.loc[capability.jump_steps] if capability.jump_steps else scores
         dense, seen = (
-            Curve(s.index.to_numpy(int), s.to_numpy(float), capability.kind) for s in (scores, sparser)
+            Curve(s.index.to_numpy(int), s.to_numpy(float), capability.kind)
+            for s in (scores, sparser)
         )
         events["threshold"] = threshold_event(dense, settings.threshold)
         events["jump"] = jump_event(seen, settings.jump)

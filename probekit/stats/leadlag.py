@@ -21,7 +21,9 @@ LARGEST_R = 1 - 1e-12
 
 def signal_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The rows that could lead a capability: neither the model's own scores nor the controls."""
-    return table[(table["probe"] != MODEL_PROBE) & ~table["metric"].str.startswith((GAUSSIAN, SHUFFLE))]
+    return table[
+        (table["probe"] != MODEL_PROBE) & ~table["metric"].str.startswith((GAUSSIAN, SHUFFLE))
+    ]
 
 
 def lagged_correlation(metric: Values, capability: Values, lag: int) -> float:
@@ -53,7 +55,7 @@ def leadlag(table: pd.DataFrame, capability: "pd.Series[float]", max_lag: int) -
     rows = []
     for (probe, metric), group in signal_rows(table).groupby(["probe", "metric"], sort=False):
         by_seed = group.pivot(index="step", columns="seed", values="value").sort_index()
-        target = capability.reindex(by_seed.index).to_numpy(float)
+        target = np.asarray(capability.reindex(by_seed.index), np.float64)
         for lag in range(1, max_lag + 1):
             found = [lagged_correlation(seed, target, lag) for seed in by_seed.to_numpy(float).T]
             defined = [r for r in found if not math.isnan(r)]

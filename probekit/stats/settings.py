@@ -26,7 +26,7 @@ class Threshold(Settings):
 
 
 class Jump(Settings):
-    """Kumar and Herlitz's rule: one step up by `size`, then `hold` evaluations within `tolerance`."""
+    """Kumar and Herlitz's rule: one rise of `size`, then `hold` evaluations within `tolerance`."""
 
     size: PositiveFloat = 0.2
     tolerance: NonNegativeFloat = 0.02
@@ -42,4 +42,4 @@ class Analysis(Settings):
     """Both rules are reported. The verdict follows this one."""
     threshold: Threshold = Threshold()
     jump: Jump = Jump()
-    max_lag: int = Field(5, ge=1, le=1000)
+    max_lag: int = Field(default=5, ge=1, le=1000)

@@ -17,9 +17,9 @@ class Chance(Settings):
     """
 
     kind: Literal["chance"] = "chance"
-    alpha: float = Field(0.05, gt=0, le=0.5)
+    alpha: float = Field(default=0.05, gt=0, le=0.5)
     """The most that the chance of any edge can be, among independent features."""
-    min_correlation: float = Field(0.1, gt=0, le=1)
+    min_correlation: float = Field(default=0.1, gt=0, le=1)
 
     def weights(self, pairs: Pairs) -> Numbers:
         from probekit.graph.hypergeometric import upper_tail  # Reading a recipe needs no numba.
@@ -29,7 +29,9 @@ class Chance(Settings):
         # A feature that always fires has no spread, and no excess either.
         phi: Numbers = (n * pairs.together - first * second) / np.maximum(spread, 1)
         kept = phi >= self.min_correlation
-        together, first, second = (a[kept] for a in np.broadcast_arrays(pairs.together, first, second))
+        together, first, second = (
+            a[kept] for a in np.broadcast_arrays(pairs.together, first, second)
+        )
         kept[kept] = upper_tail(together, first, second, n) <= self.alpha / pairs.tested
         phi *= kept
         return phi

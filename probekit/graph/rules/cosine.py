@@ -10,10 +10,10 @@ from .pairs import Numbers, Pairs
 
 
 class Cosine(Settings):
-    """An edge where AᵢᵀAⱼ / (N·√(rᵢrⱼ)), the cosine of two features' firings, is above a threshold."""
+    """An edge where the cosine of two features' firings, AᵢᵀAⱼ / (N·√(rᵢrⱼ)), is high enough."""
 
     kind: Literal["cosine"] = "cosine"
-    threshold: float = Field(0.3, ge=0, le=1)
+    threshold: float = Field(default=0.3, ge=0, le=1)
 
     def weights(self, pairs: Pairs) -> Numbers:
         cosine: Numbers = pairs.together / (pairs.first * pairs.second) ** 0.5

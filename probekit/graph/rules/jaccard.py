@@ -10,10 +10,10 @@ from .pairs import Numbers, Pairs
 
 
 class Jaccard(Settings):
-    """An edge where the share of either feature's samples on which both fire reaches a threshold."""
+    """An edge where |Aᵢ ∩ Aⱼ| / |Aᵢ ∪ Aⱼ|, over the samples that fire, reaches a threshold."""
 
     kind: Literal["jaccard"] = "jaccard"
-    threshold: float = Field(0.01, gt=0, le=1)
+    threshold: float = Field(default=0.01, gt=0, le=1)
 
     def weights(self, pairs: Pairs) -> Numbers:
         overlap = pairs.together / (pairs.first + pairs.second - pairs.together)
