@@ -12,7 +12,7 @@ import huggingface_hub
 import torch
 import transformers
 from huggingface_hub.errors import DryRunError, HFValidationError, RepositoryNotFoundError
-from huggingface_hub.utils.tqdm import silent_tqdm
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -52,7 +52,8 @@ class Source:
         self.ref, path = ref, Path(ref).expanduser()
         self.on_hub = not path.exists()
         self.name = ref if self.on_hub else path.resolve().name
-        self.folder = self._download(SMALL_FILES, tqdm_class=silent_tqdm) if self.on_hub else path
+        with disable_progress_bars():
+            self.folder = self._download(SMALL_FILES) if self.on_hub else path
         if not (self.folder / "config.json").is_file():
             raise ProbekitError(
                 f'"{ref}" has no config.json; name a folder that save_pretrained wrote'
@@ -120,9 +121,8 @@ class Source:
         """The sizes of the weight files that are on the Hub but not yet in its cache."""
         for patterns in WEIGHT_FILES if self.on_hub else ():
             try:
-                files = self._download(
-                    patterns, revision=self.folder.name, dry_run=True, tqdm_class=silent_tqdm
-                )
+                with disable_progress_bars():
+                    files = self._download(patterns, revision=self.folder.name, dry_run=True)
             except DryRunError:
                 # The Hub is out of reach, so what the cache holds is all there is.
                 break

@@ -50,6 +50,7 @@ def _csv_layout(path: Path, column: str) -> dict[str, Any]:
                         "sep": separator,
                         "skiprows": number,
                         "converters": text,
+                        "na_filter": False,
                         "index_col": False,
                     }
     raise ProbekitError(f'no header names a column "{column}"; set model.text.column')

@@ -1,0 +1,1 @@
+"""Each feature beside its peer: `python -m benchmarks`, on an idle machine."""

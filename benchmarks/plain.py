@@ -1,0 +1,50 @@
+"""The paper's model and SAE in plain torch: peers for the benchmarks, and references for the tests."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from probekit.sae.model import SAE, Weights
+from probekit.sae.relu import initial_weights
+
+
+class PlainTransformer(nn.Module):
+    def __init__(self, vocabulary=97, width=128):
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.pos_embedding = nn.Embedding(3, width)
+        layer = nn.TransformerEncoderLayer(width, 4, 2 * width, 0, "gelu", batch_first=True)
+        self.transformer = nn.TransformerEncoder(layer, 2)
+        self.output = nn.Linear(width, vocabulary)
+
+    def forward(self, tokens):
+        x = self.embedding(tokens) + self.pos_embedding.weight
+        return self.output(self.transformer(x)[:, -1])
+
+
+def plain_relu_sae(x, settings, seed):
+    """The SAE and its last rate, from probekit's initial weights and order of batches."""
+    generator = torch.Generator().manual_seed(seed)
+    encoder, encoder_bias, decoder, decoder_bias = initial_weights(settings, x.shape[1], generator)
+    trained = [encoder, decoder, *([encoder_bias, decoder_bias] if settings.biases else [])]
+    optimizer = torch.optim.AdamW(
+        [w.requires_grad_() for w in trained], settings.rate, weight_decay=settings.decay
+    )
+    patience = settings.patience or settings.epochs
+    schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=patience)
+    for _ in range(settings.epochs):
+        losses = []
+        for rows in torch.randperm(len(x), generator=generator).split(settings.batch_size):
+            batch = x[rows]
+            codes = F.linear(batch, encoder, encoder_bias).relu()
+            loss = F.mse_loss(torch.addmm(decoder_bias, codes, decoder), batch)
+            loss = loss + settings.l1 * codes.abs().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            if settings.clip:
+                nn.utils.clip_grad_norm_(trained, settings.clip)
+            optimizer.step()
+            losses.append(loss.item())
+        schedule.step(sum(losses) / len(losses))
+    weights = Weights(*(w.detach() for w in (encoder, encoder_bias, decoder, decoder_bias)))
+    return SAE(weights), optimizer.param_groups[0]["lr"]

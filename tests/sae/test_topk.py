@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import probekit
+from probekit import ProbekitError
+from probekit.kernels import Cores
+from probekit.sae import topk
+from probekit.sae.model import Weights
+from probekit.sae.quality import quality, sparse_codes, unexplained_variance
+from probekit.sae.topk_cpu import CpuStep, select
+
+
+def planted(samples=6000, width=32, atoms=48):
+    generator = torch.Generator().manual_seed(0)
+    directions = F.normalize(torch.randn(atoms, width, generator=generator))
+    chosen = torch.rand(samples, atoms, generator=generator).topk(3).indices
+    sizes = 0.5 + torch.rand(samples, 3, 1, generator=generator)
+    return (sizes * directions[chosen]).sum(1), directions
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_selection_equals_sorting_with_ties_and_few_positives(seed):
+    random = np.random.default_rng(seed)
+    width = int(random.integers(2, 900))
+    k = int(random.integers(1, min(width, 70) + 1))
+    scores = random.normal(size=(20, width)).round(seed % 4).astype(np.float32)
+    scores -= np.linspace(0, 4, 20, dtype=np.float32)[:, None]
+    bias = random.normal(size=width).round(seed % 4).astype(np.float32)
+    features, values = np.empty((20, k), np.uint32), np.empty((20, k), np.float32)
+    select(scores.copy(), bias, features, values)
+    np.testing.assert_array_equal(np.sort(values), np.sort(scores + bias)[:, -k:].clip(0))
+    for row, chosen, found in zip(scores + bias, features, values, strict=True):
+        assert len(set(chosen[found > 0])) == (found > 0).sum()
+        np.testing.assert_array_equal(row[chosen[found > 0]], found[found > 0])
+
+
+@pytest.mark.parametrize(
+    ("width", "features", "k", "batch"), [(7, 9, 9, 3), (33, 500, 8, 300), (300, 1000, 40, 64)]
+)
+def test_the_fast_step_equals_autograds(width, features, k, batch):
+    torch.manual_seed(0)
+    rows = torch.randn(features, width)
+    weights = Weights(
+        rows * 0.1, torch.randn(features) * 0.1, F.normalize(rows), torch.randn(width)
+    )
+    fast, plain = CpuStep(weights, k, Cores()), topk.AutogradStep(weights, k, torch.device("cpu"))
+    for _ in range(3):
+        x = torch.randn(batch, width)
+        fast(x, 1e-3)
+        plain(x, 1e-3)
+    assert torch.equal(fast.fired, plain.fired)
+    for got, expected, start in zip(fast.weights, plain.weights, weights, strict=True):
+        assert (got - expected).norm() < 0.005 * (expected - start).norm()
+
+
+def test_it_recovers_a_planted_dictionary_in_the_units_of_the_data():
+    x, directions = planted()
+    x = 300 * x + 5000
+    sae = probekit.train_sae(x[:5000], features=64, k=3, steps=1000, batch_size=256, seed=0)
+    assert unexplained_variance(sae, x[5000:]) < 0.06
+    assert (directions @ sae.weights.decoder.T).max(1).values.quantile(0.1) > 0.99
+    assert (sae.encode(x) > 0).sum(1).max() == 3
+
+
+def test_revival_brings_dead_features_back_without_spoiling_a_low_rank_fit(monkeypatch):
+    torch.manual_seed(0)
+    x = torch.randn(5000, 6) @ torch.randn(6, 64) + 0.05 * torch.randn(5000, 64)
+
+    def measured():
+        sae = probekit.train_sae(x[:4000], features=256, k=8, steps=600)
+        return quality(sae, sparse_codes(sae, x[:4000]), x[4000:])
+
+    revived = measured()
+    monkeypatch.setattr(topk, "REVIVE_UNTIL_SHARE", 0)
+    assert revived["dead_share"] < measured()["dead_share"] / 2
+    assert revived["unexplained_variance"] < 0.03
+
+
+def test_the_seed_decides_the_sae_and_the_number_of_cores_does_not():
+    x, threads, decoders = planted()[0], torch.get_num_threads(), []
+    try:
+        for count, seed in (1, 0), (3, 0), (3, 1):
+            torch.set_num_threads(count)
+            decoders.append(
+                probekit.train_sae(x, steps=50, seed=seed, device="cpu").weights.decoder
+            )
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(decoders[0], decoders[1])
+    assert not torch.equal(decoders[1], decoders[2])
+
+
+@pytest.mark.parametrize(
+    ("x", "settings", "message"),
+    [
+        (torch.full((9, 4), torch.nan), {}, "NaN"),
+        (torch.full((9, 4), 0.1), {}, "same for every sample"),
+        (torch.ones(9), {}, r"\(samples, width\)"),
+        (torch.eye(4), {"features": 4, "k": 5}, "only 4 features"),
+        (torch.eye(4), {"steps": 0}, "steps"),
+        (torch.eye(4), {"device": "abacus"}, "this machine has"),
+    ],
+)
+def test_bad_input_is_refused(x, settings, message):
+    with pytest.raises(ProbekitError, match=message):
+        probekit.train_sae(x, **settings)
