@@ -1,4 +1,4 @@
-"""The paper's model and SAE in plain torch: peers for the benchmarks, and references for the tests."""
+"""The paper's model and SAE in plain torch: the benchmarks' peers, and the tests' references."""
 
 import torch
 import torch.nn.functional as F

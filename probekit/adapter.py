@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.settings import Settings
+from probekit.stats.settings import CapabilityKind
 
 if TYPE_CHECKING:
     import torch
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from probekit.store import Store
 
 GROUP = "probekit.adapters"
-CapabilityKind = Literal["accuracy", "loss"]
 
 
 class Checkpoint(NamedTuple):
@@ -69,7 +69,7 @@ class Run(Protocol):
 
     name: str
     capabilities: Mapping[str, CapabilityKind]
-    """What `Model.capabilities` measures. The first is the default."""
+    """What `Model.capabilities` measures. The first is the default. An accuracy is a share."""
     has_sinks: bool
     """Whether some tokens are attention sinks, as in a language model."""
 

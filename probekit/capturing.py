@@ -18,7 +18,7 @@ def capture(
     *,
     tokenizer: Any = None,
     drop_sinks: bool = False,
-    device: str = "auto",
+    device: str | torch.device = "auto",
 ) -> torch.Tensor:
     """A (tokens, width) float32 tensor: each text's tokens in turn, without padding.
 

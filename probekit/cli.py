@@ -1,6 +1,7 @@
 """The `probekit` command: a thin layer over the Python calls."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,12 @@ def _plain_errors() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise click.ClickException(f"The disk is full; free some space. {RESUME}") from None
         raise click.ClickException(str(error)) from None
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # Torch's allocators raise RuntimeError, and only the message tells.
+        if isinstance(error, RuntimeError) and not re.search(
+            "(out of|allocate) memory", str(error)
+        ):
+            raise
         raise click.ClickException(
             f"Out of memory; use fewer features or samples. {RESUME}"
         ) from None

@@ -5,8 +5,9 @@ import torch
 from probekit.errors import ProbekitError
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(wanted: str | torch.device) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU. A named device must be present."""
+    name = str(wanted)
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = ["cuda", *present] if present else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]

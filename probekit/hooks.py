@@ -33,7 +33,9 @@ def check_site(site: str, named: Collection[str], module_paths: Iterable[str]) -
     if asked and blocks and int(asked[1]) > max(blocks):
         raise ProbekitError(f'no "{site}"; this model has blocks 0 to {max(blocks)}')
     example = f"sites look like {list(named or known)[-1]}"
-    raise ProbekitError(f'no "{site}"; {suggestion(site, known, otherwise=example)}')
+    raise ProbekitError(
+        f'no "{site}"; {suggestion(site, known, otherwise=example)} (a raw module path works too)'
+    )
 
 
 @torch.no_grad()

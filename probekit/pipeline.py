@@ -19,7 +19,7 @@ from probekit.device import choose_device
 from probekit.errors import at
 from probekit.estimate import Estimate, estimate
 from probekit.kernels import Cores, cores
-from probekit.plan import Job, Plan, Visit, check, make_plan
+from probekit.plan import Job, Plan, Visit, capability_of, check, make_plan
 from probekit.progress import Progress
 from probekit.recipe import Recipe, load_recipe
 from probekit.record import record_of
@@ -62,6 +62,9 @@ def _capture(series: Run, visits: list[Visit], progress: Progress) -> Iterator[R
 
 
 def _probe(name: str, jobs: list[Job], device: torch.device, progress: Progress) -> Iterator[Row]:
+    asked, found = jobs[0].probe.checkpoints.at_least, len({job.step for job in jobs})
+    if asked and found < asked:
+        progress.say(f"Probe {name} asks for {asked} checkpoints, but the run has only {found}.")
     todo = {job.metrics for job in jobs if not job.metrics.done}
     untrained = {job.sae for job in jobs if job.metrics in todo and not job.sae.done}
     steps = jobs[0].probe.sae.step_count(jobs[0].probe.samples)
@@ -85,8 +88,8 @@ def _probe(name: str, jobs: list[Job], device: torch.device, progress: Progress)
 
 
 def _capability(recipe: Recipe, series: Run, plan: Plan) -> Capability | None:
-    name = recipe.blocks.analysis.capability or next(iter(series.capabilities), None)
-    return None if name is None else Capability(name, series.capabilities[name], plan.jump_steps)
+    name = capability_of(recipe, series)
+    return None if name is None else Capability(name, series.capabilities[name], plan.event_steps)
 
 
 def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> Result:

@@ -55,7 +55,8 @@ class Plan:
     visits: list[Visit]
     jobs: dict[str, list[Job]]
     """By probe."""
-    jump_steps: list[int] | None
+    event_steps: dict[str, list[int]]
+    """By rule."""
     input_hashes: dict[str, str]
     """By probe."""
 
@@ -64,12 +65,18 @@ def sampling_of(probe: Probe, run: Run) -> Sampling:
     return probe.sampling.model_copy(update={"drop_sinks": probe.drop_sinks and run.has_sinks})
 
 
+def capability_of(recipe: Recipe, run: Run) -> str | None:
+    return recipe.blocks.analysis.capability or next(iter(run.capabilities), None)
+
+
 def check(recipe: Recipe, run: Run) -> None:
     """Raises for all that the model can show to be wrong with a recipe, before any long work."""
-    name = recipe.blocks.analysis.capability
+    name, level = capability_of(recipe, run), recipe.blocks.analysis.threshold.level
     if name is not None and name not in run.capabilities:
         hint = suggestion(name, run.capabilities) if run.capabilities else "this model has none"
         raise ProbekitError(f'{recipe.source}: analysis.capability: no "{name}"; {hint}')
+    if name and run.capabilities[name] == "accuracy" and level is not None and not 0 < level <= 1:
+        raise ProbekitError(f"{recipe.source}: analysis.threshold.level: {name} runs from 0 to 1")
     for name, probe in recipe.blocks.probes.items():
         place = f"{recipe.source}: probes.{name}"
         with at(f"{place}.site"):
@@ -116,6 +123,9 @@ def make_plan(recipe: Recipe, run: Run, checkpoints: Sequence[Checkpoint], store
             captured = store.entry("samples", samples.VERSION, *inputs)
             visit(checkpoint).captures[captured] = sampling
             jobs[name] += _jobs(probe, checkpoint.step, captured, store)
-    seen = recipe.blocks.analysis.jump.checkpoints
-    jump_steps = [visit(each).checkpoint.step for each in seen.of(checkpoints)] if seen else None
-    return Plan([visits[step] for step in sorted(visits)], jobs, jump_steps, input_hashes)
+    analysis = recipe.blocks.analysis
+    event_steps = {
+        name: [visit(each).checkpoint.step for each in rule.checkpoints.of(checkpoints)]
+        for name, rule in (("threshold", analysis.threshold), ("jump", analysis.jump))
+    }
+    return Plan([visits[step] for step in sorted(visits)], jobs, event_steps, input_hashes)

@@ -37,7 +37,9 @@ def file_digest(path: Path) -> str:
 
 
 def tensor_digest(*tensors: "Tensor") -> str:
-    return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
+    arrays = (tensor.numpy() for tensor in tensors)
+    parts = (f"{array.dtype}{array.shape}".encode() + array.tobytes() for array in arrays)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 @dataclass(frozen=True, order=True)

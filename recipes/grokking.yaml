@@ -1,8 +1,35 @@
+# Kumar and Herlitz's main experiment: a two-layer transformer groks addition mod 97, and SAE
+# co-activation graphs follow it through training.
+#
+# On their own checkpoints:      --model FOLDER
+# With their exact training:     --set 'model.training={}'     (it may never grok)
 model:
   adapter: grokking
-  training: {clip: 1, decay: 1, checkpoint_every: 50, evaluate_every: 500}
-  stop: {multiple_of: 1500, min_steps: 6000}
+  task: {modulus: 97, train_share: 0.2, split_seed: 42} # 1,881 training pairs
+  architecture: {layers: 2, width: 128, heads: 4, mlp_width: 256}
+  training:
+    seed: 0
+    rate: 1e-3
+    drop_rate_above: 0.8
+    evaluate_every: 1000
+    # These three differ from the paper; docs/method.md has the runs behind them.
+    clip: 1 # The paper states none. Without it, a loss spike can drop the model to chance.
+    decay: 2 # The paper's is 0.1, at which neither clipping nor other betas made it grok.
+    checkpoint_every: 25 # The paper's is 1,000, but the event now comes ten times sooner.
+  stop:
+    max_steps: 120000
+    settled_above: 0.8
+    checkpoints_multiple_of: 30 # So that the paper probe's 30 are evenly spaced.
+
+analysis:
+  capability: test_acc
+  rule: threshold # Both rules are reported; the verdict follows this one.
+  threshold: {checkpoints: {at_least: 101}}
+  jump: {size: 0.2, tolerance: 0.02, hold: 3, checkpoints: {at_least: 30}}
+  max_lag: 5
+
 probes:
+  # As in the paper and its authors' run.
   paper:
     site: blocks.1.hook_resid_post
     inputs: test
@@ -12,13 +39,28 @@ probes:
     held_out: 1000
     checkpoints: {at_least: 30}
     seeds: 8
-    sae: {kind: relu}
-    graph: {active_above: 0.01, rule: {kind: cosine, threshold: 0.3}}
+    sae:
+      kind: relu
+      features: 8192
+      l1: 0.01
+      biases: true
+      init: xavier
+      epochs: 100
+      batch_size: 256
+      rate: 1e-3
+      decay: 1e-5
+      clip: 1
+      patience: 10
+    graph:
+      active_above: 0.01
+      rule: {kind: cosine, threshold: 0.3}
     controls: [shuffle]
+
+  # The default method: TopK, chance-corrected edges, and both controls.
   sparse:
     site: blocks.1.hook_resid_post
     pooling: last
-    samples: 8409
+    samples: 8409 # With those held out, all 97² pairs.
     held_out: 1000
     checkpoints: {at_least: 101}
     seeds: 4

@@ -2,11 +2,11 @@
 # checkpoint. There is one checkpoint, so emergence can't be judged.
 #
 # The paper names no text. This reads the prose and code that ship with Python, and records their
-# hash. For your own:   --set model.text=notes/*.txt   or   --set model.text=OWNER/DATASET
+# hash. For your own, give a file, a folder or a Hub dataset:   --set model.text.source=notes.txt
 model:
   adapter: huggingface
   ref: EleutherAI/pythia-410m
-  text: python
+  text: {source: python}
   context: 128
 
 probes:
@@ -39,7 +39,7 @@ probes:
     controls: [shuffle]
     graphml: true
 
-  # The defaults: TopK, chance-corrected edges, both controls, and no attention sinks.
+  # The default method: TopK, chance-corrected edges, both controls, and no attention sinks.
   sparse:
     site: blocks.20.hook_resid_post
     samples: 49152

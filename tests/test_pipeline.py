@@ -112,6 +112,16 @@ def test_a_new_seed_adds_only_its_own_saes_and_a_dropped_probe_loses_only_its_fi
     }
 
 
+def test_events_see_every_checkpoint_whatever_the_probes_choose(tiny_recipe, folder, capsys):
+    change = {"probes.paper.checkpoints.at_least": 2, "probes.sparse": None}
+    steps = probekit.run(tiny_recipe, out=folder, overrides=change).metrics.groupby("probe")["step"]
+    assert steps.nunique().to_dict() == {"model": 6, "paper": 2}
+    probekit.run(
+        tiny_recipe, out=folder, overrides=change | {"probes.paper.checkpoints.at_least": 9}
+    )
+    assert "asks for 9 checkpoints, but the run has only 6" in capsys.readouterr().err
+
+
 def test_empty_graphs_are_missing_values(tiny_recipe, folder):
     change = {"probes.paper.graph.rule.threshold": 1, "probes.sparse": None}
     result = probekit.run(tiny_recipe, out=folder, overrides=change, progress=False)

@@ -81,6 +81,7 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
         ),
         ("probes.sparse.samples=9999", "the inputs give 2,209"),
         ("probes.sparse.inputs=tset", "did you mean test?"),
+        ("analysis.threshold.level=80", "runs from 0 to 1"),
         ("analysis.capability=acc", "analysis.capability"),
         ("model.ref=nowhere", 'no folder "nowhere"'),
         ("device=abacus", "this machine has"),

@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 from filelock import Timeout
 
-from probekit.adapter import Batch, CapabilityKind, Checkpoint, Inputs, Pending
+from probekit.adapter import Batch, Checkpoint, Inputs, Pending
 from probekit.errors import ProbekitError, suggestion
 from probekit.hooks import Tap, read_sites
 from probekit.progress import Progress
+from probekit.stats.settings import CapabilityKind
 from probekit.store import Store, file_digest, tensor_digest
 
 from . import trainer
@@ -59,7 +60,7 @@ class GrokkingRun:
         else:
             folder = Path(settings.ref).expanduser()
             self.name, self.given = folder.resolve().name, files_by_step(folder)
-            load_weights(self.skeleton, next(iter(self.given.values())))
+            load_weights(self.skeleton, next(iter(self.given.values())), settings.design)
 
     def identity(self) -> object:
         return "grokking", self.settings.architecture
@@ -127,5 +128,5 @@ class GrokkingRun:
 
     def load(self, checkpoint: Checkpoint) -> GrokkingModel:
         module = GrokkingTransformer(self.settings.task.modulus, self.settings.architecture)
-        load_weights(module, checkpoint.path)
+        load_weights(module, checkpoint.path, self.settings.design)
         return GrokkingModel(module.to(self.device), self.examples)

@@ -72,9 +72,8 @@ class Stop(Settings):
     settled_above: Share | None = 0.7
     """Stop once test accuracy has stayed above this for `settled_share` of all steps so far."""
     settled_share: Share = 0.15
-    min_steps: PositiveInt = 1
-    multiple_of: PositiveInt = 1
-    """Stop early only at a multiple of this, so that probes can space checkpoints evenly."""
+    checkpoints_multiple_of: PositiveInt = 1
+    """Stop early only at a multiple of this many checkpoints, for a probe to space evenly."""
 
 
 class GrokkingSettings(Settings):
@@ -85,6 +84,11 @@ class GrokkingSettings(Settings):
     architecture: Architecture = Architecture()
     training: Training = Training()
     stop: Stop = Stop()
+
+    @property
+    def design(self) -> str:
+        """What a checkpoint is only meaningful under, and its tensors' shapes don't all show."""
+        return self.model_dump_json(include={"task", "architecture"})
 
     @model_validator(mode="after")
     def _ends_on_a_checkpoint(self) -> Self:

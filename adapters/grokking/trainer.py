@@ -16,6 +16,7 @@ from .fast_gradient import MAX_LAYERS, FastGradient
 from .model import GrokkingTransformer, score
 from .settings import GrokkingSettings, Stop, Training
 from .tasks import Examples, split
+from .weights import DESIGN_KEY
 
 VERSION = 1
 RESUME_FILE = "resume.safetensors"
@@ -36,7 +37,7 @@ def last_step(accuracies: list[float], training: Training, stop: Stop) -> int:
             continue
         above_since = above_since or step
         settled = step - above_since >= stop.settled_share * step
-        if settled and step >= stop.min_steps and step % stop.multiple_of == 0:
+        if settled and step % (stop.checkpoints_multiple_of * training.checkpoint_every) == 0:
             return min(step, stop.max_steps)
     return stop.max_steps
 
@@ -101,6 +102,7 @@ class Trainer:
                     self.accuracies.append(score(self.model, self.examples["test"]).accuracy)
                 self._save()
 
+    @torch.enable_grad()
     def update(self, backward: Callable[[], None]) -> None:
         """One optimizer step."""
         self.optimizer.zero_grad()
@@ -118,7 +120,9 @@ class Trainer:
 
     def _save(self) -> None:
         # Weights first: the resume file must never name a step whose weights are missing.
-        weights = safetensors.torch.save(self.model.state_dict())
+        weights = safetensors.torch.save(
+            self.model.state_dict(), {DESIGN_KEY: self.settings.design}
+        )
         write_atomically(checkpoint_path(self.folder, self.step), weights)
         state = {
             f"{index}.{name}": self.optimizer.state[parameter][name]

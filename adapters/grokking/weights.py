@@ -1,5 +1,6 @@
 """Finds and reads checkpoint files: this trainer's, and those of Kumar and Herlitz's run."""
 
+import json
 import pickle
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from probekit.errors import ProbekitError
 from .model import GrokkingTransformer
 
 FILE_NAME = re.compile(r"[^.]*step[_-]?(\d+)\.(?:safetensors|pt)", re.IGNORECASE)
+DESIGN_KEY = "design"
 # From the names in a model built on `torch.nn.TransformerEncoder`.
 RENAMES = {
     r"^embedding\.": "embed.",
@@ -50,9 +52,13 @@ def renamed(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return state
 
 
-def _read(path: Path) -> dict[str, torch.Tensor]:
+def _read(path: Path, design: str) -> dict[str, torch.Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
+            with safetensors.safe_open(path, "pt") as file:
+                trained = (file.metadata() or {}).get(DESIGN_KEY, design)
+            if json.loads(trained) != json.loads(design):
+                raise ProbekitError(f"{path} was trained with {trained}; set the same under model")
             return safetensors.torch.load_file(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -67,8 +73,9 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
     return state
 
 
-def load_weights(model: GrokkingTransformer, path: Path) -> None:
-    state = renamed(_read(path))
+def load_weights(model: GrokkingTransformer, path: Path, design: str) -> None:
+    """`design` is the recipe's task and architecture, which this trainer's files must match."""
+    state = renamed(_read(path, design))
     shapes = {name: tuple(tensor.shape) for name, tensor in state.items()}
     expected = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     for name in expected | shapes:

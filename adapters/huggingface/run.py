@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import torch
 
-from probekit.adapter import CapabilityKind, Checkpoint, Inputs, Pending
-from probekit.errors import ProbekitError
+from probekit.adapter import Checkpoint, Inputs, Pending
+from probekit.errors import ProbekitError, at
 from probekit.progress import Progress
+from probekit.stats.settings import CapabilityKind
 from probekit.store import tensor_digest
 
 from .model import HuggingFaceModel, check_fits, module_paths, named_taps, predicts_next_token
@@ -32,9 +32,9 @@ class HuggingFaceRun:
         )
         self.taps = named_taps(self.skeleton)
         self.text = read_text(settings.text)
+        self.sequences = self._sequences()
 
-    @cached_property
-    def sequences(self) -> Inputs:
+    def _sequences(self) -> Inputs:
         """The text, cut to length and shuffled, so that any first few are a fair sample of it."""
         tokenizer, context, stream = self.source.tokenizer, self.settings.context, []
         for start in range(0, len(self.text), PIECE_CHARACTERS):
@@ -54,7 +54,8 @@ class HuggingFaceRun:
         rows = tokens[: count * body].view(count, body)[order]
         rows = torch.hstack([before.expand(count, -1), rows, after.expand(count, -1)])
         inputs = Inputs(rows, torch.ones_like(rows, dtype=torch.bool))
-        check_fits(self.skeleton, inputs)
+        with at("model.context"):
+            check_fits(self.skeleton, inputs)
         return inputs
 
     @property

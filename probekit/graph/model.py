@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.kernels import Ints
 
 if TYPE_CHECKING:
     import networkx as nx
+
+# networkx takes over a kilobyte of memory for each edge that it writes.
+MAX_GRAPHML_EDGES = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class Graph:
     def graphml(self) -> bytes:
         import networkx as nx
 
+        if self.edges.nnz > MAX_GRAPHML_EDGES:
+            raise ProbekitError(
+                f"GraphML export takes at most {MAX_GRAPHML_EDGES:,} edges, and this graph has "
+                f"{self.edges.nnz:,}; turn `graphml` off, or raise the edge threshold"
+            )
         content = io.BytesIO()
         nx.write_graphml(self.to_networkx(), content)
         return content.getvalue()

@@ -39,7 +39,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
 
 def _event_line(rule: str, event: Event) -> str:
     if event.step is None:
-        return f"  {rule} rule: {'no event' if event.judged else 'too few checkpoints to judge'}"
+        return f"  {rule} rule: {'no event' if event.judged else 'not judged'}"
     line = f"  {rule} rule: step {event.step:,} (the checkpoint before is {event.previous_step:,})"
     return line if event.level is None else f"{line}, passing {event.level:.3g}"
 

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 
 CONFIG_FILE = "cfg.json"
@@ -44,6 +45,8 @@ class SAE:
         """(..., width) activations to dense (..., features) codes, on the device of `x`."""
         x = torch.as_tensor(x, dtype=torch.float32)
         encoder, encoder_bias, _, decoder_bias = self.to(x.device).weights
+        if x.shape[-1:] != decoder_bias.shape:
+            raise ProbekitError(f"this SAE reads width {len(decoder_bias)}, not {tuple(x.shape)}")
         if self.k is None:
             return torch.nn.functional.linear(x, encoder, encoder_bias).relu_()
         scores = torch.nn.functional.linear(x - decoder_bias, encoder, encoder_bias)
@@ -80,7 +83,8 @@ class SAE:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Reads a folder that `save` wrote."""
-        config = json.loads((Path(folder) / CONFIG_FILE).read_bytes())
-        saved = safetensors.torch.load_file(Path(folder) / WEIGHTS_FILE)
+        folder = Path(folder).expanduser()
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+        saved = safetensors.torch.load_file(folder / WEIGHTS_FILE)
         weights = Weights(saved["W_enc"].T, saved["b_enc"], saved["W_dec"], saved["b_dec"])
         return cls(weights, config.get("k"))

@@ -16,13 +16,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from probekit.errors import ProbekitError
-from probekit.kernels import cores
+from probekit.kernels import CHUNK_SAMPLES, cores
 
 from .model import SAE, Weights
 from .settings import TopK
 from .topk_cpu import CpuStep
 
-CHUNK_SAMPLES = 4096
 RATE_TIMES_ROOT_WIDTH = 0.05
 WARM_UP_SHARE, COOL_DOWN_SHARE = 0.03, 0.4
 # A feature is dead if it is silent while an average one would have fired this many times.

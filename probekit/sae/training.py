@@ -1,5 +1,6 @@
 """Trains whichever SAE the settings name."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -9,12 +10,13 @@ from torch import Tensor
 
 from probekit.device import choose_device
 from probekit.errors import ProbekitError
+from probekit.kernels import CHUNK_SAMPLES
 from probekit.settings import validated
 
 from .model import SAE
 from .relu import train_relu
 from .settings import SaeSettings, TopK
-from .topk import CHUNK_SAMPLES, train_topk
+from .topk import train_topk
 
 VERSION = 1
 _DEFAULT = TopK()
@@ -46,7 +48,7 @@ def train_sae(
     seed: int = 0,
     *,
     rate: float | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
 ) -> SAE:
     """Trains a TopK SAE on (samples, width) activations. The same seed gives the same SAE."""
     given = {"features": features, "k": k, "steps": steps, "batch_size": batch_size, "rate": rate}
@@ -59,4 +61,4 @@ def train_sae(
         )
     if not all(chunk.isfinite().all() for chunk in samples.split(CHUNK_SAMPLES)):
         raise ProbekitError("train_sae: the activations hold NaN or infinite values")
-    return train(samples, settings, seed, choose_device(device))
+    return train(samples, settings, operator.index(seed), choose_device(device))

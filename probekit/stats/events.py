@@ -1,17 +1,18 @@
 """The two rules that say whether, and when, a capability emerged."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .settings import Jump, Threshold
+from .settings import CapabilityKind, Jump, Threshold
 
 Values = NDArray[np.float64]
 # The first value alone may be three deviations low, and the noise is itself an estimate.
 NOISE_DEVIATIONS = 6
+# A loss spike is forgiven if it is this short beside the time that the level was already held.
+FORGIVEN_SHARE = 0.25
 MAD_TO_DEVIATION = 1.4826
 # Keeps 0.3 - 0.1 from falling short of 0.2.
 ROUNDING = 1e-9
@@ -23,7 +24,7 @@ class Curve:
 
     steps: NDArray[np.int64]
     values: Values
-    kind: Literal["accuracy", "loss"]
+    kind: CapabilityKind
 
     @property
     def sign(self) -> int:
@@ -45,7 +46,7 @@ class Event:
     width: float | None = None
     """The steps from 10% to 90% of the rise, by linear interpolation."""
     judged: bool = True
-    """False where the series is too short, or ends too soon, to say either way."""
+    """False where the series is too short, starts too late or ends too soon to say."""
 
 
 def jump_event(curve: Curve, rule: Jump) -> Event:
@@ -79,28 +80,35 @@ def _width(curve: Curve, a: Values, event: int, best: float) -> float:
     return _crossing(curve.steps, a, top, high) - _crossing(curve.steps, a, foot, low)
 
 
+def _lasts(past: NDArray[np.bool_], hold: int) -> bool:
+    """Whether a series starts with `hold` values past the level, and only ever dips briefly."""
+    turns = np.flatnonzero(np.diff(past, append=True))
+    before, lengths = turns[::2] + 1, turns[1::2] - turns[::2]
+    brief = (lengths < hold) | (lengths <= FORGIVEN_SHARE * before)
+    return bool(len(past) >= hold and past[:hold].all() and brief.all())
+
+
 def threshold_event(curve: Curve, rule: Threshold) -> Event:
-    """The first of `hold` checkpoints past the level, after which it is never lost for as many."""
+    """The first checkpoint from which the capability stays past the level."""
     a = curve.sign * curve.values
     if len(a) <= rule.hold:
         return Event(judged=False)
-    windows = sliding_window_view(a, rule.hold)
-    floors, ceilings = windows.min(axis=1), windows.max(axis=1)
+    floors = sliding_window_view(a, rule.hold).min(axis=1)
     least_gain = NOISE_DEVIATIONS * _noise(a) + ROUNDING
     if rule.level is None:
+        level, too_late = (a[0] + floors.max()) / 2, False
         if curve.kind == "accuracy":
             least_gain = max(least_gain, rule.min_gain * curve.unit - ROUNDING)
-        level = (a[0] + floors.max()) / 2
+            too_late = a[0] > (1 - rule.min_gain + ROUNDING) * curve.unit
     else:
         level = curve.sign * rule.level
-        if a[0] >= level:
-            return Event(level=rule.level, judged=False)
-    lost = np.flatnonzero(ceilings < level).max(initial=0)
-    held = np.flatnonzero(floors >= level)
-    held = held[held > lost]
-    if len(held) and (best := floors[held].max()) - a[0] >= least_gain:
-        i = int(held[0])
-        steps = int(curve.steps[i]), int(curve.steps[i - 1])
-        return Event(*steps, float(curve.sign * level), _width(curve, a, i, best))
-    rising_at_the_end = a[-1] >= level and a[-1] - a[0] >= least_gain
+        too_late = a[0] >= level
+    if too_late:
+        return Event(level=rule.level, judged=False)
+    past = a >= level
+    for i in (np.flatnonzero(past[1:] & ~past[:-1]) + 1).tolist():
+        if _lasts(past[i:], rule.hold) and (best := floors[i:].max()) - a[0] >= least_gain:
+            steps = int(curve.steps[i]), int(curve.steps[i - 1])
+            return Event(*steps, float(curve.sign * level), _width(curve, a, i, best))
+    rising_at_the_end = past[-1] and a[-1] - a[0] >= least_gain
     return Event(level=rule.level, judged=not rising_at_the_end)

@@ -3,21 +3,22 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .aggregate import aggregate
 from .events import Curve, Event, jump_event, threshold_event
 from .leadlag import leadlag
-from .settings import MODEL_PROBE, Analysis
+from .settings import MODEL_PROBE, Analysis, CapabilityKind
 
 Verdict = Literal["predictive", "not_predictive", "cannot_tell", "no_emergence"]
 
 
 class Capability(NamedTuple):
     name: str
-    kind: Literal["accuracy", "loss"]
-    jump_steps: list[int] | None = None
-    """The checkpoints that the `jump` rule sees, if not all."""
+    kind: CapabilityKind
+    steps: dict[str, list[int]]
+    """The checkpoints that each event rule sees."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,12 @@ def find(table: pd.DataFrame, capability: Capability | None, settings: Analysis)
     scores = rows.set_index("step")["value"].dropna().sort_index()
     events = {}
     if capability:
-        sparser = scores.loc[capability.jump_steps] if capability.jump_steps else scores
-        dense, seen = (
-            Curve(s.index.to_numpy(int), s.to_numpy(float), capability.kind)
-            for s in (scores, sparser)
-        )
-        events["threshold"] = threshold_event(dense, settings.threshold)
-        events["jump"] = jump_event(seen, settings.jump)
+        seen = {
+            rule: Curve(np.array(steps), scores.loc[steps].to_numpy(float), capability.kind)
+            for rule, steps in capability.steps.items()
+        }
+        events["threshold"] = threshold_event(seen["threshold"], settings.threshold)
+        events["jump"] = jump_event(seen["jump"], settings.jump)
     verdict, reason = _verdict(events.get(settings.rule), table["step"].nunique())
     lags = leadlag(table, scores, settings.max_lag)
     return Findings(name, events, settings.rule, verdict, reason, aggregate(table), lags)

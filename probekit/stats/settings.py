@@ -12,9 +12,15 @@ MODEL_PROBE = "model"
 """The `probe` of rows that describe the model itself. They have no seed."""
 GAUSSIAN, SHUFFLE = "gaussian_", "shuffle_"
 """What the metrics of the two controls start with."""
+CapabilityKind = Literal["accuracy", "loss"]
 
 
-class Threshold(Settings):
+class Rule(Settings):
+    checkpoints: Selection = Selection()
+    """Where the rule looks at the capability. The probes' choices don't move an event."""
+
+
+class Threshold(Rule):
     """The capability passes a level and stays there."""
 
     level: float | None = None
@@ -22,17 +28,15 @@ class Threshold(Settings):
     min_gain: NonNegativeFloat = 0.2
     """What an accuracy must gain, as a share, unless `level` is set."""
     hold: PositiveInt = 3
-    """How many checkpoints in a row count as sustained. Shorter dips are forgiven."""
+    """How many checkpoints in a row count as sustained."""
 
 
-class Jump(Settings):
+class Jump(Rule):
     """Kumar and Herlitz's rule: one rise of `size`, then `hold` evaluations within `tolerance`."""
 
     size: PositiveFloat = 0.2
     tolerance: NonNegativeFloat = 0.02
     hold: PositiveInt = 3
-    checkpoints: Selection | None = None
-    """The rule depends on how often one evaluates. By default it sees all that were probed."""
 
 
 class Analysis(Settings):

@@ -116,6 +116,18 @@ def test_the_number_of_cores_does_not_change_training(tmp_path):
     assert all(map(torch.equal, *weights))
 
 
+def test_training_works_where_gradients_are_turned_off(tmp_path):
+    with torch.no_grad():
+        assert train(tmp_path, 5).step == 5
+
+
+def test_its_own_checkpoints_refuse_another_split(tmp_path):
+    train(tmp_path, 5)
+    assert len(open_folder(tmp_path, **SMALL).checkpoints(Progress(quiet=True))) == 1
+    with pytest.raises(ProbekitError, match=r'trained with.*"split_seed":42'):
+        open_folder(tmp_path, **SMALL | {"task": SMALL["task"] | {"split_seed": 1}})
+
+
 def test_divergence_is_an_error(tmp_path):
     with pytest.raises(ProbekitError, match="diverged"):
         train(tmp_path, 30, rate=1e12, decay=10)
@@ -126,8 +138,7 @@ def test_divergence_is_an_error(tmp_path):
     [
         ([0.1] * 8 + [0.9] * 9, {}, 11_000),
         ([0.1] * 8 + [0.9, 0.2] + [0.9] * 9, {}, 13_000),
-        ([0.1] * 8 + [0.9] * 9, {"multiple_of": 3000}, 12_000),
-        ([0.1] * 8 + [0.9] * 9, {"min_steps": 15_000}, 15_000),
+        ([0.1] * 8 + [0.9] * 9, {"checkpoints_multiple_of": 3}, 12_000),
         ([0.1] * 20, {}, 120_000),
     ],
 )

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -11,7 +12,9 @@ from probekit import ProbekitError, coactivation_graph, graph_metrics
 from probekit.graph import cofiring
 from probekit.graph.build import firings_of, shuffled_edge_count
 from probekit.graph.hypergeometric import upper_tail
+from probekit.graph.inputs import as_graph
 from probekit.graph.settings import GraphSettings
+from probekit.graph.spectral import spectral_communities
 
 
 def groups_among_busy_features(seed, samples=3000):
@@ -115,6 +118,14 @@ def test_spectral_communities_are_the_groups_and_graphml_keeps_them(tmp_path):
     saved = nx.read_graphml(tmp_path / "graph.graphml", node_type=int)
     assert dict(saved.nodes(data="community")) == dict(enumerate(graph.communities))
     assert saved.adj == graph.to_networkx().adj
+
+
+def test_stray_pairs_do_not_use_up_the_spectral_communities():
+    blocks = nx.planted_partition_graph(4, 20, 0.9, 0.02, seed=0)
+    graph = as_graph(nx.disjoint_union(blocks, nx.caveman_graph(6, 2)))
+    labels = spectral_communities(replace(graph, edges=graph.edges.astype(float)), 4, 0)
+    assert sorted(np.bincount(labels)) == [2] * 6 + [20] * 4
+    assert len(set(zip(labels[:80], np.arange(80) // 20, strict=True))) == 4
 
 
 @pytest.mark.parametrize("shape", [(5, 4), (5, 1), (5, 0)])
