@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from probekit.kernels import CHUNK_SAMPLES, cores
+from probekit.kernels import cores
 from probekit.samples import Samples, SampleWriter
 
 VERSION = 1
+CHUNK_SAMPLES = 4096
 
 
 def write_gaussian_twin(samples: Samples, folder: Path) -> None:

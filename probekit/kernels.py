@@ -49,8 +49,6 @@ class Cores:
 
 _thread = threading.local()
 _libraries = ThreadpoolController()
-CHUNK_SAMPLES = 4096
-"""Samples may be mapped from disk, so a pass over them takes this many at a time."""
 CPU = torch.device("cpu")
 
 

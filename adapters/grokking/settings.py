@@ -69,8 +69,8 @@ class Stop(Settings):
     """Where the trajectory ends. Changing it retrains nothing: a later stop just continues."""
 
     max_steps: PositiveInt = 120_000
-    settled_above: Share | None = 0.7
-    """Stop once test accuracy has stayed above this for `settled_share` of all steps so far."""
+    settled_above: Share | None = 0.8
+    """Stop once test accuracy passed this `settled_share` of all steps ago, and kept half of it."""
     settled_share: Share = 0.15
     checkpoints_multiple_of: PositiveInt = 1
     """Stop early only at a multiple of this many checkpoints, for a probe to space evenly."""

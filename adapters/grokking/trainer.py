@@ -32,10 +32,12 @@ def last_step(accuracies: list[float], training: Training, stop: Stop) -> int:
     above_since = None
     for evaluation, accuracy in enumerate(accuracies, start=1):
         step = evaluation * training.evaluate_every
-        if stop.settled_above is None or accuracy <= stop.settled_above:
+        if stop.settled_above is not None and accuracy > stop.settled_above:
+            above_since = above_since or step
+        # Accuracy sags after the rate drops, as in the authors' run; only a collapse starts again.
+        elif stop.settled_above is None or above_since is None or accuracy < stop.settled_above / 2:
             above_since = None
             continue
-        above_since = above_since or step
         settled = step - above_since >= stop.settled_share * step
         if settled and step % (stop.checkpoints_multiple_of * training.checkpoint_every) == 0:
             return min(step, stop.max_steps)

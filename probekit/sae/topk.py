@@ -16,12 +16,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from probekit.errors import ProbekitError
-from probekit.kernels import CHUNK_SAMPLES, cores
+from probekit.kernels import Cores, cores
 
 from .model import SAE, Weights
 from .settings import TopK
 from .topk_cpu import CpuStep
 
+CACHED_FLOATS = 2**18
 RATE_TIMES_ROOT_WIDTH = 0.05
 WARM_UP_SHARE, COOL_DOWN_SHARE = 0.03, 0.4
 # A feature is dead if it is silent while an average one would have fired this many times.
@@ -58,10 +59,13 @@ class AutogradStep:
             self.fired |= (codes > 0).any(0)
 
 
-def _centre_and_scale(x: Tensor) -> tuple[Tensor, float]:
-    chunks = x.split(CHUNK_SAMPLES)
-    mean = (torch.stack([c.sum(0, dtype=torch.float64) for c in chunks]).sum(0) / len(x)).float()
-    scale = math.sqrt(sum((c - mean).double().square().sum().item() for c in chunks) / x.numel())
+def _centre_and_scale(x: Tensor, lent: Cores) -> tuple[Tensor, float]:
+    chunks = x.split(max(1, CACHED_FLOATS // x.shape[1]))
+    # Summing offsets from one sample keeps float32 accurate, and exact for a constant.
+    offsets = lent.map(lambda chunk: (chunk - x[0]).sum(0), chunks)
+    mean = x[0] + torch.stack(offsets).sum(0) / len(x)
+    squares = lent.map(lambda chunk: (chunk - mean).square_().sum().item(), chunks)
+    scale = math.sqrt(sum(squares) / x.numel())
     if scale == 0:
         raise ProbekitError(
             "the activations are the same for every sample, so there are no features to find; "
@@ -113,7 +117,7 @@ def train_topk(
     firings_per_step = k * min(settings.batch_size, len(x)) / settings.features
     window = max(SHORTEST_WINDOW, math.ceil(SILENT_FIRINGS / firings_per_step))
     with cores(device) as lent:
-        mean, scale = _centre_and_scale(x)
+        mean, scale = _centre_and_scale(x, lent)
 
         def scaled(rows: Tensor) -> Tensor:
             return x.index_select(0, rows).sub_(mean).div_(scale)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from probekit.device import choose_device
 from probekit.errors import ProbekitError
-from probekit.kernels import CHUNK_SAMPLES
 from probekit.settings import validated
 
 from .model import SAE
@@ -20,6 +19,10 @@ from .topk import train_topk
 
 VERSION = 1
 _DEFAULT = TopK()
+
+
+def _finite(x: Tensor) -> bool:
+    return bool(x.amin().isfinite() and x.amax().isfinite())
 
 
 def train(
@@ -34,7 +37,7 @@ def train(
         sae = train_topk(x, settings, seed, device, on_step)
     else:
         sae = train_relu(x, settings, seed, device, on_step)
-    if not all(weight.isfinite().all() for weight in sae.weights):
+    if not all(map(_finite, sae.weights)):
         raise ProbekitError("the SAE's training diverged; lower its rate")
     return sae
 
@@ -59,6 +62,6 @@ def train_sae(
         raise ProbekitError(
             f"train_sae needs (samples, width) with two samples or more, not {tuple(samples.shape)}"
         )
-    if not all(chunk.isfinite().all() for chunk in samples.split(CHUNK_SAMPLES)):
+    if not _finite(samples):
         raise ProbekitError("train_sae: the activations hold NaN or infinite values")
     return train(samples, settings, operator.index(seed), choose_device(device))

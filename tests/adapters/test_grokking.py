@@ -139,7 +139,8 @@ def test_divergence_is_an_error(tmp_path):
         ([0.1] * 8 + [0.9] * 9, {}, 11_000),
         ([0.1] * 8 + [0.9, 0.2] + [0.9] * 9, {}, 13_000),
         ([0.1] * 8 + [0.9] * 9, {"checkpoints_multiple_of": 3}, 12_000),
-        ([0.1] * 20, {}, 120_000),
+        ([0.1] * 8 + [0.9] + [0.7] * 9, {}, 11_000),
+        ([0.7] * 20, {}, 120_000),
     ],
 )
 def test_training_stops_once_the_event_has_settled(accuracies, stop, end):
