@@ -17,6 +17,7 @@ from probekit.stats.settings import GAUSSIAN, MODEL_PROBE, SHUFFLE
 # Okabe and Ito's colours, which stay apart with colour blindness.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PANEL_COLUMNS = 4
+HEADROOM = 3
 EVENT_STYLES = {"threshold": ("black", "--"), "jump": (VERMILION, ":")}
 SERIES = (
     ("", BLUE, "mean over seeds, 95% interval"),
@@ -35,32 +36,36 @@ def _short_numbers() -> EngFormatter:
 
 
 def _metric_panel(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
+    own = rows[rows["metric"] == metric]
+    if own["mean"].isna().all():
+        axes.text(0.5, 0.5, "undefined", ha="center", color="grey", transform=axes.transAxes)
+        return
+    for sign in (-1, 1) if own["noise_floor"].notna().any() else ():
+        edge = own["mean"] + sign * own["noise_floor"]
+        axes.plot(own["step"], edge, color="0.35", linewidth=0.4, label="noise floor (±1 s.d.)")
     for prefix, colour, label in SERIES:
         series = rows[rows["metric"] == prefix + metric]
         steps, mean = series["step"], series["mean"]
-        if mean.isna().all():
-            if not prefix:
-                axes.text(
-                    0.5, 0.5, "undefined", ha="center", color="grey", transform=axes.transAxes
-                )
-            continue
-        if not prefix and series["noise_floor"].notna().any():
-            band = mean - series["noise_floor"], mean + series["noise_floor"]
-            axes.fill_between(
-                steps, *band, color="0.85", linewidth=0, label="noise floor (±1 s.d.)"
-            )
-        band = mean - series["ci95"], mean + series["ci95"]
-        axes.fill_between(steps, *band, color=colour, alpha=0.25, linewidth=0)
-        width, order = (1.0, 2) if prefix else (1.5, 3)
-        axes.plot(steps, mean, color=colour, linewidth=width, zorder=order, label=label)
-    if axes.get_ylim()[1] >= 10_000:
+        if mean.notna().any():
+            band = mean - series["ci95"], mean + series["ci95"]
+            axes.fill_between(steps, *band, color=colour, alpha=0.25, linewidth=0)
+            width, order = (1.0, 2) if prefix else (1.5, 3)
+            axes.plot(steps, mean, color=colour, linewidth=width, zorder=order, label=label)
+    bottom, top = axes.get_ylim()
+    # A control with a handful of nodes has a wild density, which must not flatten the metric.
+    if own["mean"].min() >= 0 < own["mean"].max():
+        top = min(top, HEADROOM * own["mean"].max())
+        axes.set_ylim(max(bottom, -0.04 * top), top)
+    if top >= 10_000:
         axes.yaxis.set_major_formatter(_short_numbers())
 
 
 def _timelines(findings: Findings, probe: str) -> Figure:
     table = findings.aggregate
     rows = table[table["probe"] == probe]
-    metrics = list(signal_rows(rows)["metric"].unique())
+    ranges = signal_rows(rows).groupby("metric", sort=False)["mean"].agg(["min", "max"])
+    constant = ranges["min"][ranges["min"] == ranges["max"]]
+    metrics = list(ranges.index.drop(constant.index))
     titles = [findings.capability, *metrics] if findings.capability else metrics
     height = math.ceil(len(titles) / PANEL_COLUMNS)
     figure = Figure(figsize=(12, 2.2 * height + 0.8), layout="constrained")
@@ -84,13 +89,17 @@ def _timelines(findings: Findings, probe: str) -> Figure:
         tidy(axes)
     entries = {
         label: handle
-        for axes in figure.axes[1:]
+        for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     labels = sorted(entries, key=lambda label: " event, " in label)
     handles = [entries[label] for label in labels]
     figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(f"{table['run'].iloc[0]}: probe {probe}", parse_math=False)
+    heading = f"{table['run'].iloc[0]}: probe {probe}"
+    if len(constant):
+        values = ", ".join(f"{metric} = {value:.4g}" for metric, value in constant.items())
+        heading += f"\nconstant, so not drawn: {values}"
+    figure.suptitle(heading, fontsize=11, parse_math=False)
     return figure
 
 
@@ -108,7 +117,7 @@ def _heatmap(findings: Findings, probe: str) -> Figure:
     if len(grid.columns) <= 24:
         for (row, column), r in np.ndenumerate(grid.to_numpy(float)):
             text, colour = (
-                "n/a" if math.isnan(r) else f"{r:+.2f}",
+                "n/a" if math.isnan(r) else f"{r:+z.2f}",
                 "white" if abs(r) > 0.6 else "black",
             )
             axes.text(column + 1, row, text, color=colour, ha="center", va="center", fontsize=9)
