@@ -54,7 +54,11 @@ class Probe(Sampling):
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_to_seeds(cls, given: Any) -> Any:
-        return tuple(range(min(given, MAX_SEEDS + 1))) if type(given) is int else given
+        if type(given) is int and 0 < given <= MAX_SEEDS:
+            return tuple(range(given))
+        if not isinstance(given, list | tuple | range):
+            raise ValueError(f"give a count from 1 to {MAX_SEEDS:,}, or a list of seeds")
+        return given
 
     @field_validator("seeds")
     @classmethod

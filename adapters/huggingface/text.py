@@ -49,6 +49,7 @@ def _csv_layout(path: Path, column: str) -> dict[str, Any]:
                     return {
                         "sep": separator,
                         "skiprows": number,
+                        "skipinitialspace": f"{separator} " in line,
                         "converters": text,
                         "na_filter": False,
                         "index_col": False,
@@ -75,6 +76,8 @@ def _file_rows(path: Path, column: str) -> Iterator[str]:
     builder = BUILDERS.get(path.suffix.lower())
     if builder is None:
         raise ProbekitError(f"{path.name} is not one of {', '.join(BUILDERS)}")
+    if path.stat().st_size == 0:
+        return iter(())
     options = _csv_layout(path, column) if builder == "csv" else {}
     options |= {} if builder == "parquet" else {"encoding": ENCODING}
     files = glob.escape(str(path.absolute()))

@@ -19,6 +19,7 @@ FILES = {
     "excel.csv": (
         "My notes\n\n" + TABLE.rename(columns=str.title).to_csv(index=False, sep=";") + ";\n"
     ).encode("utf-8-sig"),
+    "typed.csv": b'id, text\n0, "Caf\xc3\xa9, with a comma; and more"\n1, 007\n2, NA\n3, She said "no".',
     "table.parquet": TABLE.to_parquet(),
 }
 
@@ -48,6 +49,7 @@ def test_the_default_text_has_prose_and_code():
     [
         ("absent.txt", None, "no such file"),
         ("empty.txt", b"\n\n", "empty"),
+        ("empty.jsonl", b"", "empty"),
         ("latin.txt", "café".encode("latin-1"), "not UTF-8"),
         ("other.csv", b"id,body\n1,hello\n", "model.text.column"),
         ("other.jsonl", b'{"body": "hello"}\n', "model.text.column"),
