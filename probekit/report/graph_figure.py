@@ -14,6 +14,7 @@ from probekit.kernels import Ints
 from .figures import BLUE, SERIES, tidy
 
 PIXELS = 256
+BINS = 40
 
 
 def _blocks(axes: Axes, graph: Graph, labels: Ints, degrees: Ints) -> None:
@@ -57,7 +58,10 @@ def draw_graph(graph: Graph, probe: str, aggregate: pd.DataFrame) -> Figure:
             louvain(adjacency) if graph.communities is None else graph.communities,
             degrees,
         )
-        histogram.hist(degrees, bins=min(40, int(np.ptp(degrees)) + 1), color=BLUE)
+        # Whole-number bins, or some would hold one degree more than their neighbours.
+        step = int(np.ptp(degrees)) // BINS + 1
+        edges = np.arange(degrees.min(), degrees.max() + step + 1, step) - 0.5
+        histogram.hist(degrees, edges.tolist(), color=BLUE)
     else:
         blocks.text(0.5, 0.5, "no edges", ha="center", color="grey")
     histogram.set(title="Degrees (first seed)", xlabel="degree", ylabel="nodes")
