@@ -1,4 +1,7 @@
-"""TopK SAE training against SAELens: the same data, size, steps, batch, rate and schedule."""
+"""TopK SAE training against SAELens, with the same data, size, batch, rate and schedule.
+
+It is timed twice: for the same steps, and for the fewest tenths of them that reach the same error.
+"""
 
 import contextlib
 import io
@@ -55,15 +58,25 @@ def compare(width, features, k, batch_size, steps):
     ours(2), theirs(2, False), theirs(2, True)
     # SAELens has a dense and a sparse mode; it gets whichever is faster here.
     sparse = min((False, True), key=lambda sparse: theirs(6, sparse)[0])
-    (our_seconds, our_sae), (peer_seconds, peer_sae) = ours(steps), theirs(steps, sparse)
-    return Comparison(
-        f"TopK SAE: width {width:,}, {features:,} features, k {k}, {steps} batches of {batch_size}",
-        f"SAELens, {'sparse' if sparse else 'dense'}",
-        our_seconds,
-        peer_seconds,
-        f"unexplained {unexplained(our_sae, held_out):.3f}, {unexplained(peer_sae, held_out):.3f}",
-    )
+    peer_seconds, peer_sae = theirs(steps, sparse)
+    target = unexplained(peer_sae, held_out)
+
+    def row(work, our_steps):
+        seconds, sae = ours(our_steps)
+        error = unexplained(sae, held_out)
+        peer = f"SAELens, {'sparse' if sparse else 'dense'}"
+        quality = f"unexplained {error:.3f}, {target:.3f}"
+        return Comparison(work, peer, seconds, peer_seconds, quality), error
+
+    name = f"TopK SAE: width {width:,}, {features:,} features, k {k}"
+    yield row(f"{name}, {steps} batches of {batch_size}", steps)[0]
+    for fewer in (steps * tenths // 10 for tenths in range(1, 11)):
+        comparison, error = row(f"The same, to the peer's error: {fewer} batches", fewer)
+        if error <= target:
+            yield comparison
+            return
 
 
 def comparisons():
-    return (compare(*shape) for shape in SHAPES)
+    for shape in SHAPES:
+        yield from compare(*shape)
