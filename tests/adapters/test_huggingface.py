@@ -164,5 +164,5 @@ def test_no_network_is_a_clear_error(monkeypatch, tmp_path):
             huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{refusing.getsockname()[1]}"
         )
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-        with pytest.raises(ProbekitError, match="Hub can't be reached.*Connection refused"):
+        with pytest.raises(ProbekitError, match=r"Hub can't be reached.*Connection refused"):
             Source("someone/some-model")

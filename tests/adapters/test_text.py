@@ -19,7 +19,7 @@ FILES = {
     "excel.csv": (
         "My notes\n\n" + TABLE.rename(columns=str.title).to_csv(index=False, sep=";") + ";\n"
     ).encode("utf-8-sig"),
-    "typed.csv": b'id, text\n0, "Caf\xc3\xa9, with a comma; and more"\n1, 007\n2, NA\n3, She said "no".',
+    "typed.csv": f'id, text\n0, "{ROWS[0]}"\n1, 007\n2, NA\n3, {ROWS[3]}'.encode(),
     "table.parquet": TABLE.to_parquet(),
 }
 
