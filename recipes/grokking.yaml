@@ -14,8 +14,10 @@ model:
     evaluate_every: 1000
     # These three differ from the paper; docs/method.md has the runs behind them.
     clip: 1 # The paper states none. Without it, a loss spike can drop the model to chance.
-    decay: 2 # The paper's is 0.1, at which neither clipping nor other betas made it grok.
-    checkpoint_every: 25 # The paper's is 1,000, but the event now comes ten times sooner.
+    # The paper's decay is 0.1, at which neither clipping nor other betas grokked in the steps that
+    # we followed. At 2, training accuracy also falls for a while before the model generalises.
+    decay: 2
+    checkpoint_every: 25 # The paper's is 1,000, but the event now comes far sooner.
   stop:
     max_steps: 120000
     settled_above: 0.8
