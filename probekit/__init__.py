@@ -6,20 +6,33 @@ from typing import TYPE_CHECKING, Any
 from probekit.errors import ProbekitError
 
 if TYPE_CHECKING:
+    from probekit.analysis import analyze
     from probekit.capturing import capture
     from probekit.graph.build import coactivation_graph
     from probekit.graph.metrics import graph_metrics
+    from probekit.listing import sites
     from probekit.pipeline import run
     from probekit.sae.training import train_sae
 
-__all__ = ["ProbekitError", "capture", "coactivation_graph", "graph_metrics", "run", "train_sae"]
+__all__ = [
+    "ProbekitError",
+    "analyze",
+    "capture",
+    "coactivation_graph",
+    "graph_metrics",
+    "run",
+    "sites",
+    "train_sae",
+]
 
 # Imported on first use, so that `--help` and recipe errors don't wait for torch.
 _HOMES = {
+    "analyze": "analysis",
     "capture": "capturing",
     "coactivation_graph": "graph.build",
     "graph_metrics": "graph.metrics",
     "run": "pipeline",
+    "sites": "listing",
     "train_sae": "sae.training",
 }
 

@@ -4,15 +4,19 @@ Adapters are found through the entry-point group `probekit.adapters`. An entry p
 `Adapter`, in a module that imports nothing heavy, so that a recipe's errors come at once.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from pydantic import Field
+
 from probekit.errors import ProbekitError, suggestion
+from probekit.selection import Selection
 from probekit.settings import Settings
-from probekit.stats.settings import CapabilityKind
+from probekit.stats.settings import PLAIN_PROBE, CapabilityKind
 
 if TYPE_CHECKING:
     import torch
@@ -25,96 +29,187 @@ GROUP = "probekit.adapters"
 
 class Checkpoint(NamedTuple):
     step: int
-    path: Path
     weights_hash: str
+    """Of its files. With `configuration`, it is the key of all that is measured on it."""
+    configuration: object = None
+    """Plain values for anything else of its own that decides its activations."""
+    shards: tuple[tuple[str, str], ...] = ()
+    """The name and hash of each file, where the weights are in several."""
+    download_bytes: int = 0
+    fault: str | None = None
+    """Why it is unusable, if that is known before it is loaded."""
 
 
 class Inputs(NamedTuple):
     """The sequences that a model is shown. They are the same at every checkpoint."""
 
     tokens: "torch.Tensor"
-    """(sequences, positions)"""
+    """(sequences, positions), or whatever the model takes, with a row for each sequence."""
     mask: "torch.Tensor"
-    """(sequences, positions), False for padding."""
+    """(sequences, positions), False for padding. A single column holds for all positions."""
 
 
 class Batch(NamedTuple):
     activations: dict[str, "torch.Tensor"]
     """For each site, (sequences, positions, width) float32 on the CPU."""
     mask: "torch.Tensor"
-    """(sequences, positions), False for padding."""
+    """As in `Inputs`."""
 
 
 class Pending(NamedTuple):
-    """What must happen before a run's checkpoints exist. Each figure is an upper bound."""
+    """The training that must happen before a run's checkpoints exist, at most."""
 
-    checkpoints: int
-    training_steps: int = 0
-    download_bytes: int = 0
-    disk_bytes: int = 0
+    steps: Sequence[int]
+    """Of the checkpoints that the run will have."""
+    training_steps: int
+    disk_bytes: int
 
 
 class Model(Protocol):
     """One checkpoint, in memory."""
+
+    @property
+    def module(self) -> "torch.nn.Module": ...
 
     def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
         """In the order of `inputs`. One pass serves all sites, and stops after the last."""
 
     def capabilities(self) -> dict[str, float]:
         """A value for each of the run's capabilities."""
+        return {}
+
+    def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
+        """As `activations`, but of the log-odds of the right answers. If the run offers it."""
+        raise ProbekitError("this model gives no gradients")
+
+    def attention(self, inputs: Inputs) -> Iterator["torch.Tensor"]:
+        """(sequences, heads of all layers, queries, keys) patterns. If the run offers it."""
+        raise ProbekitError("this model gives no attention patterns")
+
+
+class OwnSignal(NamedTuple):
+    """A signal that only one adapter can measure."""
+
+    measure: Callable[[Any], dict[str, float]]
+    """Takes that adapter's `Model`."""
+    key: object
+    """Plain values for all but the checkpoint that decides it, such as its name and version."""
+    probe: str = PLAIN_PROBE
+    """`hindsight` if it uses a later checkpoint, which keeps it out of all tests."""
+    last_only: bool = False
 
 
 class Run(Protocol):
-    """An ordered series of checkpoints. Only `checkpoints` and `load` may take long."""
+    """An ordered series of checkpoints. Only `checkpoints` and `load` may take long.
+
+    A subclass gets the defaults given here.
+    """
 
     name: str
-    capabilities: Mapping[str, CapabilityKind]
-    """What `Model.capabilities` measures. The first is the default. An accuracy is a share."""
-    has_sinks: bool
+    has_sinks: bool = False
     """Whether some tokens are attention sinks, as in a language model."""
+    offers: Collection[str] = ()
+    """Of `attention`, `gradients`, and `repeats`: inputs of random tokens that are said twice."""
+    own_signals: Collection[str] = ()
+    notes: Sequence[str] = ()
+    """What the user should know about how the run was read."""
+
+    @property
+    def capabilities(self) -> Mapping[str, CapabilityKind]:
+        """What `Model.capabilities` measures. The first is the default. An accuracy is a share."""
+        return {}
+
+    @property
+    def tokenizer(self) -> Any:
+        return None
 
     def identity(self) -> object:
         """Plain values for all but the weights that decides the activations. Part of their key."""
 
     def provenance(self) -> Mapping[str, str]:
         """Hashes of the data. Part of the capabilities' key, and of the record."""
+        return {}
 
     def sites(self) -> Mapping[str, int]:
-        """The width of each site with a TransformerLens name."""
+        """The width of each site, in the order of the forward pass."""
 
     def module_paths(self) -> Sequence[str]:
-        """The raw module paths, which are sites too."""
+        """Raw module paths that are sites too."""
+        return ()
+
+    def positions(self, site: str) -> int | None:
+        """The rows that a sequence has at `site`, unless it has one for each token."""
+        return None
 
     def inputs(self, name: str | None) -> Inputs:
         """A named set of sequences, or the default one."""
 
     def pending(self) -> Pending | None:
-        """None once `checkpoints` has nothing to train or download."""
+        """None once `checkpoints` has nothing to train."""
+        return None
 
     def checkpoints(self, progress: "Progress") -> Sequence[Checkpoint]:
-        """By step. Trains or downloads first, if it must."""
+        """By step. Trains first, if it must, but downloads no weights."""
 
-    def load(self, checkpoint: Checkpoint) -> Model: ...
+    def own_signal(self, name: str, checkpoints: Sequence[Checkpoint]) -> Sequence[OwnSignal]:
+        """What one of `own_signals` measures. Loads nothing yet."""
+        return ()
+
+    def fetching(self, checkpoints: Sequence[Checkpoint]) -> AbstractContextManager[object]:
+        """Inside, these will be loaded in this order, so their files can be fetched ahead."""
+        return nullcontext()
+
+    def load(self, checkpoint: Checkpoint) -> Model:
+        """Raises `Fault` if this checkpoint alone is unusable."""
+
+
+class SeriesSettings(Settings):
+    """What every adapter's `model` block has."""
+
+    ref: str | None = Field(default=None, min_length=1)
+    """Where the checkpoints are. `--model` sets it."""
+    pattern: str | None = None
+    """Their names, with `*` for anything and `{step}` for the step: `stage1-step{step}-*`."""
+    checkpoints: Selection = Selection()
+    """Which of them the run has. No others are read or downloaded."""
+    curve: str | None = None
+    """The run's training log, in any form that `analyze` reads. It is joined by step."""
+    curve_step: str | None = None
+    """The log's step column, if its name doesn't show it."""
 
 
 @dataclass(frozen=True)
 class Adapter:
-    settings: type[Settings]
-    """The recipe's `model` block, less `adapter`. Its `ref` field takes `--model`."""
+    settings: type[SeriesSettings]
+    """The recipe's `model` block, less `adapter`."""
     open: Callable[[Any, "Store", "torch.device"], Run]
     """Takes validated settings."""
     capture: (
         Callable[[Any, Sequence[str], str, Any, "torch.device"], Iterator[Batch] | None] | None
     ) = None
     """Takes a model, texts, a site, maybe a tokenizer, and a device. None for another's model."""
+    claim: Callable[[Mapping[str, Any]], int] = lambda given: 0
+    """How sure it is of a `model` block that names no adapter. The highest above 0 gets it."""
+    seed_keys: tuple[str, ...] = ()
+    """What a study's seeds set, as dotted keys."""
 
 
+@functools.cache
 def adapter_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
 
 
+@functools.cache
 def find_adapter(name: str) -> Adapter:
     if name not in adapter_names():
         raise ProbekitError(f'no adapter "{name}"; {suggestion(name, adapter_names())}')
     adapter: Adapter = entry_points(group=GROUP)[name].load()
     return adapter
+
+
+def claimant(given: Mapping[str, Any]) -> str:
+    """The adapter for a `model` block that names none."""
+    claims = {name: find_adapter(name).claim(given) for name in adapter_names()}
+    if not any(claims.values()):
+        raise ProbekitError("no checkpoints are named; pass --model with a Hub id or a folder")
+    return max(claims, key=claims.__getitem__)

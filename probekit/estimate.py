@@ -1,36 +1,42 @@
-"""`--dry-run`: the work, disk and downloads that a run still has ahead."""
+"""`--dry-run`: the work, disk and downloads that a recipe still has ahead."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.filesize import decimal
 
-from probekit.adapter import Checkpoint, Pending, Run
-from probekit.plan import make_plan
+from probekit.adapter import Checkpoint
+from probekit.jobs import plan_work
+from probekit.measuring import Opened, open_run
 from probekit.progress import Progress
 from probekit.recipe import Recipe
+from probekit.report.publish import check_folder
+from probekit.sae.settings import Pretrained
 from probekit.store import Entry, Store
+from probekit.visits import plan_visits
 
 FLOAT_BYTES = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Estimate:
-    pending: Pending | None
-    checkpoints: int
+    training_steps: int = 0
+    checkpoints: int = 0
     """To load."""
-    saes: dict[str, int]
+    saes: Counter[str] = field(default_factory=Counter)
     """To train, by probe, with the Gaussian control's."""
-    graphs: dict[str, int]
-    disk_bytes: int
+    graphs: Counter[str] = field(default_factory=Counter)
+    disk_bytes: int = 0
+    download_bytes: int = 0
+    remarks: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        pending = self.pending or Pending(0)
         lines = []
-        if pending.training_steps:
+        if self.training_steps:
             lines.append(
-                f"Training: up to {pending.training_steps:,} steps. "
-                "The figures below are for a run that takes them all."
+                f"Training: up to {self.training_steps:,} steps. "
+                "The figures below are for runs that take them all."
             )
         lines.append(f"Checkpoints to load: {self.checkpoints:,}")
         for name, count in self.saes.items():
@@ -38,32 +44,59 @@ class Estimate:
                 f"Probe {name}: {count:,} SAEs to train, {self.graphs[name]:,} graphs to measure"
             )
         lines.append(
-            f"Disk: {decimal(self.disk_bytes + pending.disk_bytes)} more in the output folder"
+            f"Disk: {decimal(self.disk_bytes)} more in the output folder, besides downloads"
         )
         lines.append(
-            f"Downloads: {decimal(pending.download_bytes) if pending.download_bytes else 'none'}"
+            f"Downloads: {decimal(self.download_bytes) if self.download_bytes else 'none'}"
         )
-        return "\n".join(lines)
+        return "\n".join([*lines, *dict.fromkeys(self.remarks)])
 
 
-def estimate(recipe: Recipe, run: Run, store: Store) -> Estimate:
-    """Writes nothing. Checkpoints that don't exist yet are counted as all new work."""
+def _add(ahead: Estimate, opened: Opened, store: Store) -> None:
+    run = opened.run
     if pending := run.pending():
-        checkpoints = [Checkpoint(step, Path(), str(step)) for step in range(pending.checkpoints)]
+        checkpoints = [Checkpoint(step, str(step)) for step in pending.steps]
+        ahead.training_steps += pending.training_steps
+        ahead.disk_bytes += pending.disk_bytes
     else:
         checkpoints = list(run.checkpoints(Progress(quiet=True)))
-    plan = make_plan(recipe, run, checkpoints, store)
+    ahead.remarks += run.notes
+    ahead.remarks += [
+        f"Faulty: {opened.name}, step {c.step:,}: {c.fault}" for c in checkpoints if c.fault
+    ]
+    sound = [checkpoint for checkpoint in checkpoints if not checkpoint.fault]
+    visits = plan_visits(opened.placement, run, sound, store) if sound else []
+    todo = [visit.checkpoint for visit in visits if not visit.done]
+    ahead.checkpoints += len(todo)
+    ahead.download_bytes += sum(checkpoint.download_bytes for checkpoint in todo)
     widths = run.sites()
     floats: dict[Entry, int] = {}
-    saes, graphs = {}, {}
-    for name, jobs in plan.jobs.items():
-        probe = jobs[0].probe
+    for name, placed in opened.placement.probes.items():
+        probe, work = placed.probe, plan_work(placed, visits, store)
         # A raw module path has no known width before the model runs; the widest site stands in.
-        width = widths.get(probe.site, max(widths.values(), default=0))
-        todo = [job for job in jobs if not job.metrics.done]
-        floats |= {job.samples: (probe.samples + probe.held_out) * width for job in todo}
-        floats |= {job.sae: probe.sae.features * (2 * width + 1) + width for job in todo}
-        saes[name], graphs[name] = sum(not job.sae.done for job in todo), len(todo)
-    loads = sum(bool(visit.missing) or not visit.capabilities.done for visit in plan.visits)
-    disk_bytes = FLOAT_BYTES * sum(count for entry, count in floats.items() if not entry.done)
-    return Estimate(pending, loads, saes, graphs, disk_bytes)
+        width = widths.get(placed.capture.site, max(widths.values(), default=0))
+        sets = [
+            each
+            for job in work.jobs
+            if not job.metrics.done
+            for each in (job.samples, job.gradients)
+            if each
+        ]
+        floats |= {each.entry: (probe.samples + probe.held_out) * width for each in sets}
+        trained = 0 if isinstance(probe.sae, Pretrained) else len(work.untrained)
+        if not isinstance(probe.sae, Pretrained):
+            floats |= dict.fromkeys(work.untrained, probe.sae.features * (2 * width + 1) + width)
+        ahead.saes[name] += trained
+        ahead.graphs[name] += len(work.unmeasured)
+    ahead.disk_bytes += FLOAT_BYTES * sum(
+        count for entry, count in floats.items() if not entry.done
+    )
+
+
+def estimate_recipe(recipe: Recipe, out: Path) -> Estimate:
+    """Writes nothing. Checkpoints that don't exist yet are counted as all new work."""
+    check_folder(out)
+    ahead, store = Estimate(), Store(out / "store")
+    for member in recipe.members:
+        _add(ahead, open_run(recipe, member, store), store)
+    return ahead

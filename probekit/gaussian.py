@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from probekit.kernels import cores
+from probekit.moments import CHUNK_SAMPLES, covariance, mean_of
 from probekit.samples import Samples, SampleWriter
 
-VERSION = 1
-CHUNK_SAMPLES = 4096
+VERSION = 2
 
 
 def write_gaussian_twin(samples: Samples, folder: Path) -> None:
@@ -21,11 +20,8 @@ def write_gaussian_twin(samples: Samples, folder: Path) -> None:
     x, generator = samples.train, torch.Generator().manual_seed(0)
     # On one core, so that the rounding is the same wherever this runs.
     with cores():
-        mean = torch.from_numpy(x.numpy().mean(0, dtype=np.float64))
-        scatter = torch.zeros(x.shape[1], x.shape[1], dtype=torch.float64)
-        for chunk in x.split(CHUNK_SAMPLES):
-            scatter.addmm_((centred := chunk - mean).T, centred)
-        variances, axes = torch.linalg.eigh(scatter / (len(x) - 1))
+        mean = mean_of(x)
+        variances, axes = torch.linalg.eigh(covariance(x, x))
         root = (axes * variances.clamp(min=0).sqrt() @ axes.T).float()
         writer = SampleWriter(folder, len(x), len(samples.held_out))
         for chunk in (*x.split(CHUNK_SAMPLES), *samples.held_out.split(CHUNK_SAMPLES)):

@@ -1,15 +1,14 @@
 """Reads activations from any torch module, for the adapters: one pass, ended at the last site."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from probekit.errors import ProbekitError, suggestion
+from probekit.errors import ProbekitError
 
 
 class Tap(NamedTuple):
@@ -17,25 +16,55 @@ class Tap(NamedTuple):
 
     module: nn.Module
     reads_input: bool = False
+    unless_after: nn.Module | None = None
+    """If this module runs first, it is read instead."""
 
 
-class _AllRead(Exception):
-    """Ends the forward pass early."""
+class _AllRead(BaseException):
+    """Ends the forward pass early, past any `except Exception` in the model."""
 
 
-def check_site(site: str, named: Collection[str], module_paths: Iterable[str]) -> None:
-    """Raises, with what the model does have, unless `site` is a name or a module path of it."""
-    known = [*named, *module_paths]
-    if site in known:
-        return
-    blocks = [int(match[1]) for name in named if (match := re.match(r"blocks\.(\d+)\.", name))]
-    asked = re.match(r"blocks\.(\d+)\.", site)
-    if asked and blocks and int(asked[1]) > max(blocks):
-        raise ProbekitError(f'no "{site}"; this model has blocks 0 to {max(blocks)}')
-    example = f"sites look like {list(named or known)[-1]}"
-    raise ProbekitError(
-        f'no "{site}"; {suggestion(site, known, otherwise=example)} (a raw module path works too)'
-    )
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Turns dropout off, and puts each module's own mode back afterwards."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def _tapped(taps: Mapping[str, Tap], keep: Callable[[str, Tensor], None]) -> Iterator[None]:
+    def hand_over(site: str, value: Any) -> None:
+        tensor = value[0] if isinstance(value, tuple | list) else value
+        if not isinstance(tensor, Tensor):
+            raise ProbekitError(f'site "{site}" gives {type(tensor).__name__}, not a tensor')
+        keep(site, tensor)
+
+    def before(site: str, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        hand_over(site, (*args, *kwargs.values()))
+
+    def after(site: str, _: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        hand_over(site, output)
+
+    with ExitStack() as hooks:
+        for site, tap in taps.items():
+            for module in [tap.module] + ([] if tap.unless_after is None else [tap.unless_after]):
+                hooks.enter_context(
+                    module.register_forward_pre_hook(partial(before, site), with_kwargs=True)
+                    if tap.reads_input
+                    else module.register_forward_hook(partial(after, site))
+                )
+        yield
+
+
+def _check_called(taps: Mapping[str, Tap], read: Mapping[str, Tensor]) -> None:
+    for site in taps.keys() - read.keys():
+        raise ProbekitError(f'site "{site}" is never called in the forward pass')
 
 
 @torch.no_grad()
@@ -43,29 +72,37 @@ def read_sites(taps: Mapping[str, Tap], forward: Callable[[], object]) -> dict[s
     """Each site's tensor, as float32 on the CPU, from one call of `forward`. Leaves no hook."""
     read: dict[str, Tensor] = {}
 
-    def keep(site: str, value: Any) -> None:
-        tensor = value[0] if isinstance(value, tuple | list) else value
-        if not isinstance(tensor, Tensor):
-            raise ProbekitError(f'site "{site}" gives {type(tensor).__name__}, not a tensor')
-        # A copy, since later layers may work in place.
-        read.setdefault(site, tensor.to("cpu", torch.float32, copy=True))
+    def keep(site: str, tensor: Tensor) -> None:
+        if site not in read:
+            # A copy, since later layers may work in place; after the last site, none runs.
+            read[site] = tensor.to("cpu", torch.float32, copy=len(read) + 1 < len(taps))
         if len(read) == len(taps):
             raise _AllRead
 
-    def before(site: str, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        keep(site, (*args, *kwargs.values()))
-
-    def after(site: str, _: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        keep(site, output)
-
-    with ExitStack() as hooks, suppress(_AllRead):
-        for site, (module, reads_input) in taps.items():
-            hooks.enter_context(
-                module.register_forward_pre_hook(partial(before, site), with_kwargs=True)
-                if reads_input
-                else module.register_forward_hook(partial(after, site))
-            )
+    with _tapped(taps, keep), suppress(_AllRead):
         forward()
-    for site in taps.keys() - read.keys():
-        raise ProbekitError(f'site "{site}" is never called in the forward pass')
+    _check_called(taps, read)
     return read
+
+
+def log_odds(logits: Tensor, answers: Tensor) -> Tensor:
+    """Summed over (..., classes) logits. Unlike a loss, it has a gradient where the model is sure."""
+    right = answers[..., None]
+    return (
+        logits.gather(-1, right)[..., 0] - logits.scatter(-1, right, -torch.inf).logsumexp(-1)
+    ).sum()
+
+
+@torch.enable_grad()
+def read_gradients(taps: Mapping[str, Tap], objective: Callable[[], Tensor]) -> dict[str, Tensor]:
+    """The gradient of `objective` at each site, as float32 on the CPU."""
+    read: dict[str, Tensor] = {}
+
+    def keep(site: str, tensor: Tensor) -> None:
+        read.setdefault(site, tensor if tensor.requires_grad else tensor.requires_grad_())
+
+    with _tapped(taps, keep):
+        total = objective()
+    _check_called(taps, read)
+    gradients = torch.autograd.grad(total, list(read.values()), materialize_grads=True)
+    return {site: each.to("cpu", torch.float32) for site, each in zip(read, gradients, strict=True)}

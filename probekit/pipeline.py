@@ -1,114 +1,113 @@
 """The main path, from a recipe to a result.
 
-recipe -> adapter -> checkpoints -> samples -> SAE (x seeds) -> graph -> metrics -> one table
-                          +-> capabilities --------------------------------------^
+recipe -> runs -> checkpoints -> samples -> SAE (x seeds) -> graph -> metrics -> one table
+                       +-> capabilities and other signals ---------------------------^
 one table -> statistics -> report
 """
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import joblib
 import pandas as pd
 import torch
 
-from probekit.adapter import Run
 from probekit.device import choose_device
-from probekit.errors import at
-from probekit.estimate import Estimate, estimate
-from probekit.kernels import Cores, cores
-from probekit.plan import Job, Plan, Visit, capability_of, check, make_plan
+from probekit.errors import Fault, ProbekitError, at
+from probekit.measuring import Measured, measure_run, open_run
 from probekit.progress import Progress
-from probekit.recipe import Recipe, load_recipe
+from probekit.recipe import Member, Recipe, load_recipe
 from probekit.record import record_of
 from probekit.report.publish import check_folder
-from probekit.result import Result
-from probekit.stages import probe_metrics, visit_checkpoint
-from probekit.stats.findings import Capability, find
-from probekit.stats.settings import COLUMNS, GAUSSIAN, MODEL_PROBE
+from probekit.run_result import RunResult
+from probekit.stats.findings import Evidence, find
 from probekit.store import Store
 
 PathLike = str | os.PathLike[str]
 
 
-class Row(NamedTuple):
-    step: int
-    probe: str
-    seed: int | None
-    metric: str
-    value: float
+def _measure_member(recipe: Recipe, member: Member, store: Store) -> Measured | Fault:
+    """In a study, a run with nothing usable is named and the rest go on."""
+    try:
+        return measure_run(recipe, member, store, Progress(quiet=True))
+    except Fault as fault:
+        return fault
+    except ProbekitError as error:
+        raise ProbekitError(f'run "{member.name}": {error}') from None
 
 
-def _open(recipe: Recipe, out: Path) -> tuple[Run, Store, torch.device]:
+def _measure_study(
+    recipe: Recipe, store: Store, device: torch.device, progress: Progress
+) -> Iterator[Measured | Fault]:
+    # A model that we train is small, and a process to each core is the fastest way to train many.
+    # The user's own may be large, so they are read one at a time.
+    are_small = all(member.model.ref is None for member in recipe.members)
+    workers = (
+        min(torch.get_num_threads(), len(recipe.members))
+        if are_small and device.type == "cpu"
+        else 1
+    )
+    if are_small:
+        for member in {member.config: member for member in recipe.members}.values():
+            open_run(recipe, member, store)
+    shared = recipe.without_members()
+    tasks = (joblib.delayed(_measure_member)(shared, member, store) for member in recipe.members)
+    with (
+        joblib.parallel_config("loky", inner_max_num_threads=1),
+        progress.bar(f"Study of {len(recipe.members):,} runs", len(recipe.members)) as bar,
+    ):
+        for each in joblib.Parallel(workers, return_as="generator", batch_size=1)(tasks):
+            bar.advance()
+            yield each
+
+
+def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
+    """If runs stop when they emerge, checkpoints spaced by a run's length give its event away."""
+    selections = [probe.checkpoints for probe in recipe.blocks.probes.values()]
+    selections += [member.model.checkpoints for member in recipe.members]
+    ends = {(each.evidence.configs[each.name], max(each.record["weights_sha256"])) for each in runs}
+    if any(s.count or s.at_least for s in selections) and len(ends) > len(dict(ends)):
+        raise ProbekitError(
+            f"{recipe.source}: these runs end at different steps, so `count` and `at_least` would "
+            "space their checkpoints by how long each lasts, which signals could pick up; "
+            "choose checkpoints with `every` or `steps`, or end all runs with `last`"
+        )
+
+
+def _joined(runs: list[Measured], failed: list[Fault]) -> Evidence:
+    parts = [each.evidence for each in runs]
+    notes = [note for part in parts for note in part.notes] + [f"Left out: {f}" for f in failed]
+    return Evidence(
+        pd.concat([part.table for part in parts], ignore_index=True),
+        {run: config for part in parts for run, config in part.configs.items()},
+        {name: kind for part in parts for name, kind in part.kinds.items()},
+        [fault for part in parts for fault in part.faults],
+        list(dict.fromkeys(notes)),
+    )
+
+
+def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
     check_folder(out)
     store = Store(out / "store")
     with at(recipe.source):
         device = choose_device(recipe.blocks.device)
-    series = recipe.adapter.open(recipe.model, store, device)
-    check(recipe, series)
-    return series, store, device
-
-
-def _capture(series: Run, visits: list[Visit], progress: Progress) -> Iterator[Row]:
-    rows = sum(sampling.needed for visit in visits for sampling in visit.missing.values())
-    with progress.bar("Capturing activations", rows) as bar:
-        for visit in visits:
-            step = visit.checkpoint.step
-            with at(f"{series.name}, step {step:,}"):
-                scores = visit_checkpoint(series, visit, bar.advance)
-            yield from (Row(step, MODEL_PROBE, None, *score) for score in scores.items())
-
-
-def _probe(name: str, jobs: list[Job], device: torch.device, progress: Progress) -> Iterator[Row]:
-    asked, found = jobs[0].probe.checkpoints.at_least, len({job.step for job in jobs})
-    if asked and found < asked:
-        progress.say(f"Probe {name} asks for {asked} checkpoints, but the run has only {found}.")
-    todo = {job.metrics for job in jobs if not job.metrics.done}
-    untrained = {job.sae for job in jobs if job.metrics in todo and not job.sae.done}
-    steps = jobs[0].probe.sae.step_count(jobs[0].probe.samples)
-
-    def work(job: Job) -> dict[str, float]:
-        with at(f"probe {name}, step {job.step:,}"):
-            metrics = probe_metrics(job, device, bar.advance)
-        bar.advance(job.metrics in todo)
-        return metrics
-
-    # A core to each SAE wastes least. With too few SAEs for that, each takes all cores in turn.
-    side_by_side = len(todo) >= torch.get_num_threads()
-    with (
-        cores(device) if side_by_side else nullcontext(Cores()) as lent,
-        progress.bar(f"Probing with {name}", steps * len(untrained) + len(todo)) as bar,
-    ):
-        results = lent.map(work, jobs)
-    for job, metrics in zip(jobs, results, strict=True):
-        prefix = GAUSSIAN if job.is_gaussian else ""
-        yield from (Row(job.step, name, job.seed, prefix + m, v) for m, v in metrics.items())
-
-
-def _capability(recipe: Recipe, series: Run, plan: Plan) -> Capability | None:
-    name = capability_of(recipe, series)
-    return None if name is None else Capability(name, series.capabilities[name], plan.event_steps)
-
-
-def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> Result:
-    series, store, device = _open(recipe, out)
-    store.root.mkdir(parents=True, exist_ok=True)
-    plan = make_plan(recipe, series, series.checkpoints(progress), store)
-    rows = list(_capture(series, plan.visits, progress))
-    for name, jobs in plan.jobs.items():
-        rows += _probe(name, jobs, device, progress)
-    table = pd.DataFrame(rows).assign(run=series.name).astype({"seed": "Int64"})[list(COLUMNS)]
-    findings = find(table, _capability(recipe, series, plan), recipe.blocks.analysis)
-    result = Result(out, table, findings, plan.jobs, device)
-    result.write(record_of(recipe, series, plan, device))
+    if recipe.blocks.study is None:
+        found: list[Measured | Fault] = [measure_run(recipe, recipe.members[0], store, progress)]
+    else:
+        found = list(_measure_study(recipe, store, device, progress))
+    runs, failed = (
+        [e for e in found if isinstance(e, Measured)],
+        [e for e in found if isinstance(e, Fault)],
+    )
+    if not runs:
+        raise failed[0]
+    _check_spacing(recipe, runs)
+    findings = find(_joined(runs, failed), recipe.blocks.analysis)
+    result = RunResult(findings, out, {each.name: each.jobs for each in runs}, device)
+    result.write(record_of(recipe, runs, device))
     return result
-
-
-def estimate_recipe(recipe: Recipe, out: Path) -> Estimate:
-    series, store, _ = _open(recipe, out)
-    return estimate(recipe, series, store)
 
 
 def run(
@@ -118,7 +117,7 @@ def run(
     out: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
-) -> Result:
+) -> RunResult:
     """Runs or resumes a recipe: a path, the name of one that ships, or a mapping.
 
     `model` points it at other checkpoints, and `overrides` sets dotted keys, as `--set` does.

@@ -1,30 +1,29 @@
 """A probe: a named choice of samples, SAE and graph rule. The defaults are the sound ones."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from probekit.graph.settings import GraphSettings
 from probekit.sae.settings import SaeSettings, TopK
 from probekit.selection import Selection
-from probekit.settings import Seed, Settings
+from probekit.settings import Seeds, Settings
+from probekit.signals import SignalNames
 
-MAX_SEEDS = 1000
+Pooling = Literal["token", "mean", "max", "last"]
 
 
 class Sampling(Settings):
     """Which activations become the SAE's samples."""
 
-    site: str
-    """A TransformerLens name, such as `blocks.20.hook_resid_post`, or a raw module path."""
     inputs: str | None = None
     """One of the adapter's sets of sequences, if not its default."""
-    pooling: Literal["token", "mean", "last"] = "token"
-    """A sample for each token; or one for each sequence, from its mean or its last token."""
+    pooling: Pooling = "token"
+    """A sample for each token; or one for each sequence, from its mean, its maximum or its last token."""
     drop_sinks: bool = True
     """In a language model, leave out the first position and other attention sinks."""
     samples: int = Field(default=8192, ge=2)
-    """The SAE trains on these, and the graph counts over them."""
+    """The SAE trains on these, and the graph counts over them. Sinks come out of the count."""
     spread_over: PositiveInt | None = None
     """Space the samples evenly over the first this many, instead of taking the first ones."""
     held_out: int = Field(default=1024, ge=2)
@@ -41,31 +40,32 @@ class Sampling(Settings):
         return self
 
 
+class Capture(NamedTuple):
+    """What to read from each checkpoint."""
+
+    site: str
+    sampling: Sampling
+    of_gradients: bool = False
+
+
 class Probe(Sampling):
+    site: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """A name such as `blocks.20.hook_resid_post`, or a module path. By default, the middle one.
+
+    A list, or a name with `*` for the layer, sweeps: it stands for a probe at each site.
+    """
+    shrink_to_fit: bool = False
+    """If the inputs are too few for `samples` and `held_out`, take all that they give."""
     checkpoints: Selection = Selection()
-    seeds: Annotated[tuple[Seed, ...], Field(min_length=1, max_length=MAX_SEEDS)] = (0, 1, 2)
+    seeds: Seeds = (0, 1, 2)
     """A count, or the seeds themselves. Each is the same at every checkpoint."""
     sae: SaeSettings = TopK()
     graph: GraphSettings = GraphSettings()
     controls: tuple[Literal["shuffle", "gaussian"], ...] = ("shuffle", "gaussian")
+    signals: SignalNames | None = None
+    """Its own choice of the signals that read samples or features, instead of the recipe's."""
     graphml: bool = False
     """Export the last checkpoint's graph, for the first seed."""
-
-    @field_validator("seeds", mode="before")
-    @classmethod
-    def _count_to_seeds(cls, given: Any) -> Any:
-        if type(given) is int and 0 < given <= MAX_SEEDS:
-            return tuple(range(given))
-        if not isinstance(given, list | tuple | range):
-            raise ValueError(f"give a count from 1 to {MAX_SEEDS:,}, or a list of seeds")
-        return given
-
-    @field_validator("seeds")
-    @classmethod
-    def _seeds_differ(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
-        if len(set(seeds)) < len(seeds):
-            raise ValueError("a seed is repeated, which would shrink the noise floor")
-        return seeds
 
     @property
     def sampling(self) -> Sampling:

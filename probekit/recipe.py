@@ -3,20 +3,22 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from probekit.adapter import Adapter, adapter_names, find_adapter
+from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapter
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.probe import Probe
 from probekit.settings import Settings, validated
-from probekit.stats.settings import MODEL_PROBE, Analysis
+from probekit.signals import DEFAULT, SignalNames
+from probekit.stats.settings import RESERVED_PROBES, Analysis
+from probekit.study import Study
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
@@ -26,8 +28,10 @@ class Blocks(Settings):
     """The top level of a recipe."""
 
     model: dict[str, Any]
-    """`adapter`, and that adapter's own settings."""
-    probes: dict[str, Probe] = Field(min_length=1)
+    """An adapter's settings; and `adapter`, unless they show which it is."""
+    study: Study | None = None
+    probes: dict[str, Probe] = {}
+    signals: SignalNames = DEFAULT
     analysis: Analysis = Analysis()
     device: str = "auto"
 
@@ -35,19 +39,30 @@ class Blocks(Settings):
     @classmethod
     def _drop_null_probes(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
-            return given
+            return {} if given is None else given
         return {name: probe for name, probe in given.items() if probe is not None}
 
     @field_validator("probes")
     @classmethod
     def _names_suit_files(cls, probes: dict[str, Probe]) -> dict[str, Probe]:
         for name in probes:
-            if name == MODEL_PROBE or not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", name):
+            if name in RESERVED_PROBES or not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", name):
                 raise ValueError(
                     f'"{name}" can\'t name a probe: start with a letter, use only a-z, 0-9, _ '
-                    f'and -, and avoid "{MODEL_PROBE}"'
+                    f"and -, and avoid {', '.join(RESERVED_PROBES)}"
                 )
         return probes
+
+
+class Member(NamedTuple):
+    """One of a recipe's runs."""
+
+    adapter: str
+    model: SeriesSettings
+    name: str | None = None
+    """By default, the adapter names it."""
+    config: str = ""
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +71,11 @@ class Recipe:
     """What errors call it."""
     label: str
     blocks: Blocks
-    adapter: Adapter
-    model: Settings
+    members: list[Member]
+
+    def without_members(self) -> "Recipe":
+        """What a worker needs, besides its own member."""
+        return replace(self, members=[], blocks=self.blocks.model_copy(update={"study": None}))
 
     def folder(self, out: str | os.PathLike[str] | None) -> Path:
         """`out`, or by default `runs/<recipe>`, with the name of any `--model` added."""
@@ -65,8 +83,10 @@ class Recipe:
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as a recipe that runs."""
-        model = {"adapter": self.blocks.model["adapter"]} | self.model.model_dump(mode="json")
-        return self.blocks.model_dump(mode="json") | {"model": model}
+        blocks, (adapter, model, *_) = self.blocks.model_dump(mode="json"), self.members[0]
+        if self.blocks.study is not None:
+            return blocks
+        return blocks | {"model": {"adapter": adapter} | model.model_dump(mode="json")}
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -107,6 +127,46 @@ def _with(block: Any, keys: list[str], value: Any, dotted: str) -> Any:
     return block | {keys[0]: _with(block.get(keys[0]), keys[1:], value, dotted)}
 
 
+def _changed(given: Any, changes: Mapping[str, Any]) -> Any:
+    for dotted, value in changes.items():
+        given = _with(given, dotted.split(".", MAX_DEPTH), value, dotted)
+    return given
+
+
+def _adapter_name(model: Mapping[str, Any], source: str) -> str:
+    with at(source):
+        name = model.get("adapter") or claimant(model)
+    with at(f"{source}: model.adapter"):
+        if not isinstance(name, str):
+            raise ProbekitError(f"name one of {', '.join(adapter_names())}")
+        find_adapter(name)
+    return name
+
+
+def _member(model: Mapping[str, Any], source: str) -> Member:
+    name, settings = (
+        _adapter_name(model, source),
+        {k: v for k, v in model.items() if k != "adapter"},
+    )
+    return Member(name, validated(find_adapter(name).settings, settings, source, "model"))
+
+
+def _members(blocks: Blocks, source: str) -> list[Member]:
+    if blocks.study is None:
+        return [_member(blocks.model, source)]
+    seed_keys = (
+        () if blocks.study.runs else find_adapter(_adapter_name(blocks.model, source)).seed_keys
+    )
+    members = []
+    with at(f"{source}: study"):
+        for name, config, changes, seed in blocks.study.variants(seed_keys):
+            model = _changed({"model": blocks.model}, changes)["model"]
+            members.append(
+                _member(model, f'run "{name}"')._replace(name=name, config=config, seed=seed)
+            )
+    return members
+
+
 def load_recipe(
     recipe: str | os.PathLike[str] | Mapping[str, Any],
     model: str | os.PathLike[str] | None = None,
@@ -115,17 +175,10 @@ def load_recipe(
     """From a path, the name of a recipe that ships, or a mapping. `overrides` has dotted keys."""
     source, given = ("recipe", recipe) if isinstance(recipe, Mapping) else _read(recipe)
     changes = dict(overrides or {}) | ({} if model is None else {"model.ref": os.fspath(model)})
-    for dotted, value in changes.items():
-        with at(source):
-            given = _with(given, dotted.split(".", MAX_DEPTH), value, dotted)
+    with at(source):
+        given = _changed(given, changes)
     blocks = validated(Blocks, given, source)
-    settings = dict(blocks.model)
-    with at(f"{source}: model.adapter"):
-        name = settings.pop("adapter", None)
-        if not isinstance(name, str):
-            raise ProbekitError(f"name one of {', '.join(adapter_names())}")
-        adapter = find_adapter(name)
+    if model is not None and blocks.study is not None:
+        raise ProbekitError(f"{source} is a study, so --model can't name its runs; set study.runs")
     label = Path(source).stem + ("" if model is None else f"-{Path(model).absolute().name}")
-    return Recipe(
-        source, label, blocks, adapter, validated(adapter.settings, settings, source, "model")
-    )
+    return Recipe(source, label, blocks, _members(blocks, source))

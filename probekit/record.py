@@ -1,37 +1,46 @@
-"""The record of a run: what it takes to run it again, and to check that it is the same."""
+"""The record of a result: what it takes to get it again, and to check that it is the same."""
 
+import hashlib
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+import pandas as pd
 
-from probekit.adapter import Run
-from probekit.plan import Plan
-from probekit.recipe import Recipe
+from probekit.stats.settings import Analysis
+
+if TYPE_CHECKING:
+    from probekit.measuring import Measured
+    from probekit.recipe import Recipe
 
 FORMAT = 1
-PACKAGES = (
-    "probekit-emergence",
-    "numba",
-    "numpy",
-    "pandas",
-    "scikit-learn",
-    "scipy",
-    "torch",
-    "transformer-lens",
-    "transformers",
-)
+STATISTICS = ("probekit-emergence", "numpy", "pandas", "scipy")
+MODELS = ("numba", "scikit-learn", "torch", "transformer-lens", "transformers")
 
 
-def record_of(recipe: Recipe, run: Run, plan: Plan, device: torch.device) -> dict[str, Any]:
-    """The resolved recipe holds every seed."""
-    return {
+def _versions(*packages: str) -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+
+
+def record_of(recipe: "Recipe", runs: Sequence["Measured"], device: object) -> dict[str, Any]:
+    """The resolved recipe holds every seed. A study has each run's hashes under `runs`."""
+    shared = {
         "format": FORMAT,
         "recipe": recipe.resolved(),
         "device": str(device),
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
-        "data": dict(run.provenance()),
-        "inputs_sha256": plan.input_hashes,
-        "weights_sha256": {v.checkpoint.step: v.checkpoint.weights_hash for v in plan.visits},
+        "versions": _versions(*STATISTICS, *MODELS),
+    }
+    if recipe.blocks.study is None:
+        return shared | runs[0].record
+    return shared | {"runs": {each.name: each.record for each in runs}}
+
+
+def analysis_record(settings: Analysis, table: pd.DataFrame) -> dict[str, Any]:
+    numbers = b"".join(table[column].to_numpy().tobytes() for column in ("step", "value"))
+    return {
+        "format": FORMAT,
+        "analysis": settings.model_dump(mode="json"),
+        "versions": _versions(*STATISTICS),
+        "data": {"values_sha256": hashlib.sha256(numbers).hexdigest()},
     }

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 
 from probekit.adapter import Batch, Inputs, Model
-from probekit.errors import ProbekitError
-from probekit.probe import Sampling
+from probekit.errors import Fault, ProbekitError
+from probekit.files import write_atomically
+from probekit.moments import CHUNK_SAMPLES
+from probekit.probe import Capture, Sampling
 from probekit.store import Entry
 
-VERSION = 1
-SAMPLES_FILE = "samples.safetensors"
+VERSION = 2
+SAMPLES_FILE, REMARKS_FILE = "samples.safetensors", "remarks.json"
 # Sinks in Pythia-410M's layer 20 have over 30 times the median norm; other tokens, under 3 times.
 SINK_NORM_RATIO = 10
 
@@ -31,6 +33,17 @@ class Samples(NamedTuple):
 def read_samples(entry: Entry) -> Samples:
     """Mapped from disk, not read."""
     return Samples(**safetensors.torch.load_file(entry.path / SAMPLES_FILE))
+
+
+class Remarks(NamedTuple):
+    sinks: list[int]
+    """The rows that are attention sinks, counting on from `train` into `held_out`."""
+    constant: bool
+    """Whether all rows are the same."""
+
+
+def read_remarks(entry: Entry) -> Remarks:
+    return Remarks(**json.loads((entry.path / REMARKS_FILE).read_bytes()))
 
 
 class SampleWriter:
@@ -70,36 +83,62 @@ class SampleWriter:
                 os.fsync(file.fileno())
 
 
-def _without_sinks(x: Tensor, mask: Tensor) -> Tensor:
+def write_without(samples: Samples, rows: Sequence[int], folder: Path) -> None:
+    kept = torch.ones(sum(map(len, samples)), dtype=torch.bool)
+    kept[list(rows)] = False
+    masks = kept.split([len(part) for part in samples])
+    train, held_out = (int(mask.sum()) for mask in masks)
+    if min(train, held_out) < 2:
+        raise ProbekitError("nearly all samples are attention sinks; set drop_sinks to false")
+    writer = SampleWriter(folder, train, held_out)
+    for part, mask in zip(samples, masks, strict=True):
+        for chunk, own in zip(part.split(CHUNK_SAMPLES), mask.split(CHUNK_SAMPLES), strict=True):
+            writer.append(chunk[own])
+
+
+def _sinks(x: Tensor, mask: Tensor) -> Tensor:
     """The median is each sequence's own, so that batching can't change which tokens are kept."""
     norms: Tensor = x.norm(dim=-1)
     median = norms.masked_fill(~mask, torch.nan).nanmedian(dim=1, keepdim=True).values
-    return mask & (mask.cumsum(1) > 1) & (norms <= SINK_NORM_RATIO * median)
+    return (norms > SINK_NORM_RATIO * median) & (median > 0)
 
 
-def pool(batch: Batch, site: str, pooling: str = "token", drop_sinks: bool = False) -> Tensor:
-    """A batch's (samples, width) rows at `site`, with padding left out."""
+def pool(
+    batch: Batch, site: str, pooling: str = "token", drop_sinks: bool = False, by_norm: bool = True
+) -> tuple[Tensor, Tensor]:
+    """A batch's (samples, width) rows at `site`, without padding; and which of them are sinks.
+
+    With `drop_sinks`, first positions give no row. Other sinks differ between checkpoints, so
+    their rows are only marked. A sequence's mean or maximum leaves them out.
+    """
     x, mask = batch.activations[site], batch.mask
-    if x.ndim != 3 or x.shape[:2] != mask.shape:
+    if x.ndim != 3 or len(x) != len(mask) or mask.shape[1] not in (1, x.shape[1]):
         raise ProbekitError(
             f'site "{site}" has shape {tuple(x.shape)}, not (sequences, positions, width)'
         )
-    if not x.isfinite().all(-1)[mask].all():
-        raise ProbekitError(f'the activations at "{site}" hold NaN or infinite values')
-    mask = _without_sinks(x, mask) if drop_sinks else mask
-    if pooling == "token":
-        return x[mask]
+    mask = mask.expand(x.shape[:2])
+    if not (x.amin(-1).isfinite() & x.amax(-1).isfinite())[mask].all():
+        raise Fault(f'the activations at "{site}" hold NaN or infinite values')
+    sinks = _sinks(x, mask) if drop_sinks and by_norm else torch.zeros_like(mask)
+    mask = mask & (mask.cumsum(1) > 1) if drop_sinks else mask
     if pooling == "last":
-        return x[mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))]
-    counts = mask.sum(1, keepdim=True)
-    return (x.where(mask[..., None], 0).sum(1) / counts)[counts[:, 0] > 0]
+        mask = mask & (mask.cumsum(1) == mask.sum(1, keepdim=True))
+    if pooling in ("token", "last"):
+        return (x.flatten(0, 1), sinks.flatten()) if mask.all() else (x[mask], sinks[mask])
+    counted = (mask & ~sinks)[..., None]
+    if pooling == "max":
+        rows = x.where(counted, -torch.inf).amax(1)
+    else:
+        rows = x.where(counted, 0).sum(1) / counted.sum(1)
+    return rows[mask.any(1)], ~counted.any(1)[mask.any(1), 0]
 
 
-def most_samples(inputs: Inputs, sampling: Sampling) -> int:
-    """How many samples `inputs` can give, before any sinks but the first position are known."""
+def most_samples(inputs: Inputs, sampling: Sampling, positions: int | None) -> int:
+    """How many rows `inputs` can give."""
     if sampling.pooling != "token":
         return len(inputs.mask)
-    return int(inputs.mask.sum()) - sampling.drop_sinks * len(inputs.mask)
+    tokens = int(inputs.mask.sum()) if positions is None else positions * len(inputs.mask)
+    return tokens - sampling.drop_sinks * len(inputs.mask)
 
 
 def _wanted(sampling: Sampling) -> Tensor:
@@ -110,28 +149,50 @@ def _wanted(sampling: Sampling) -> Tensor:
     return wanted
 
 
+class _Collector:
+    """Keeps the rows that one capture asks for, as they come."""
+
+    def __init__(self, folder: Path, capture: Capture) -> None:
+        self.folder, self.capture, self.wanted = folder, capture, _wanted(capture.sampling)
+        self.writer = SampleWriter(folder, capture.sampling.samples, capture.sampling.held_out)
+        self.sinks: list[int] = []
+        self.first: Tensor | None = None
+        self.constant = True
+
+    def take(self, batch: Batch) -> int:
+        site, sampling, of_gradients = self.capture
+        rows, sinks = pool(batch, site, sampling.pooling, sampling.drop_sinks, not of_gradients)
+        count = min(len(rows), len(self.wanted))
+        kept, self.wanted = self.wanted[:count], self.wanted[count:]
+        rows, sinks = (part[:count] if kept.all() else part[:count][kept] for part in (rows, sinks))
+        if len(rows):
+            self.first = rows[0].clone() if self.first is None else self.first
+            self.constant = self.constant and bool((rows == self.first).all())
+            self.sinks += (sinks.nonzero()[:, 0] + self.writer.written).tolist()
+            self.writer.append(rows)
+        if self.writer.full:
+            remarks = Remarks(self.sinks, self.constant)._asdict()
+            write_atomically(self.folder / REMARKS_FILE, json.dumps(remarks).encode())
+        return count
+
+
 def capture_samples(
-    model: Model, inputs: Inputs, requests: Mapping[Entry, Sampling], on_rows: Callable[[int], None]
+    model: Model, inputs: Inputs, requests: Mapping[Entry, Capture], on_rows: Callable[[int], None]
 ) -> None:
-    """Fills the entries from one pass over `inputs`."""
+    """Fills the entries from one pass over `inputs`. All are of activations, or all of gradients."""
     with ExitStack() as stack:
-        writers, wanted = {}, {}
+        collectors = []
         # Locks are taken in one order, so that two runs can't each hold what the other needs.
-        for entry, sampling in sorted(requests.items()):
+        for entry in sorted(requests):
             if (scratch := stack.enter_context(entry.building())) is not None:
-                writers[sampling] = SampleWriter(scratch, sampling.samples, sampling.held_out)
-                wanted[sampling] = _wanted(sampling)
-        if not writers:
+                collectors.append(_Collector(scratch, requests[entry]))
+        if not collectors:
             return
-        for batch in model.activations(sorted({sampling.site for sampling in writers}), inputs):
-            for sampling, writer in writers.items():
-                if not writer.full:
-                    rows = pool(batch, sampling.site, sampling.pooling, sampling.drop_sinks)
-                    rows = rows[: len(wanted[sampling])]
-                    writer.append(rows[wanted[sampling][: len(rows)]])
-                    wanted[sampling] = wanted[sampling][len(rows) :]
-                    on_rows(len(rows))
-            if all(writer.full for writer in writers.values()):
+        read = model.gradients if collectors[0].capture.of_gradients else model.activations
+        for batch in read(sorted({each.capture.site for each in collectors}), inputs):
+            for collector in collectors:
+                on_rows(collector.take(batch))
+            if not (collectors := [each for each in collectors if not each.writer.full]):
                 return
-        short = max(len(rows) for rows in wanted.values())
-        raise ProbekitError(f"the inputs ran out {short:,} samples early, once sinks were left out")
+        short = max(len(each.wanted) for each in collectors)
+        raise ProbekitError(f"the inputs ran out {short:,} samples early")

@@ -8,6 +8,23 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from probekit.errors import ProbekitError, suggestion
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+MAX_SEEDS = 10_000
+
+
+def _seed_list(given: Any) -> Any:
+    if type(given) is int and 0 < given <= MAX_SEEDS:
+        return tuple(range(given))
+    if not isinstance(given, list | tuple | range):
+        raise ValueError(f"give a count from 1 to {MAX_SEEDS:,}, or a list of seeds")
+    if len(set(map(str, given))) < len(given):
+        raise ValueError("a seed is repeated, which would count one result twice")
+    return given
+
+
+Seeds = Annotated[
+    tuple[Seed, ...], Field(min_length=1, max_length=MAX_SEEDS), BeforeValidator(_seed_list)
+]
+"""A count, or the seeds themselves."""
 
 
 class Settings(BaseModel):

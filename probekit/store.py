@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from filelock import FileLock
 from pydantic_core import to_jsonable_python
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 KEY_LENGTH = 24
-NUMBERS_FILE = "numbers.json"
+VALUES_FILE = "numbers.json"
+Value = TypeVar("Value")
 
 
 def digest(*parts: object) -> str:
@@ -84,13 +85,13 @@ class Entry:
                     build(scratch)
         return self.path
 
-    def numbers(self, compute: Callable[[], dict[str, float]]) -> dict[str, float]:
-        """An entry that is a few named numbers."""
+    def values(self, compute: Callable[[], dict[str, Value]]) -> dict[str, Value]:
+        """An entry that is a few named values."""
 
         def build(scratch: Path) -> None:
-            write_atomically(scratch / NUMBERS_FILE, json.dumps(compute()).encode())
+            write_atomically(scratch / VALUES_FILE, json.dumps(compute()).encode())
 
-        stored: dict[str, float] = json.loads((self.ensure(build) / NUMBERS_FILE).read_bytes())
+        stored: dict[str, Value] = json.loads((self.ensure(build) / VALUES_FILE).read_bytes())
         return stored
 
 

@@ -6,6 +6,7 @@
 model:
   adapter: huggingface
   ref: EleutherAI/pythia-410m
+  revision: main
   text: {source: python}
   context: 128
 

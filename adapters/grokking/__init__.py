@@ -1,4 +1,4 @@
-"""The grokking transformer: trains it, or reads a folder of its checkpoints."""
+"""The grokking transformers: trains one, or reads a folder of its checkpoints."""
 
 from typing import TYPE_CHECKING
 
@@ -18,4 +18,4 @@ def _open(settings: GrokkingSettings, store: "Store", device: "torch.device") ->
     return GrokkingRun(settings, store, device)
 
 
-ADAPTER = Adapter(GrokkingSettings, _open)
+ADAPTER = Adapter(GrokkingSettings, _open, seed_keys=("model.training.seed",))

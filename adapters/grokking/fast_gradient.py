@@ -20,8 +20,8 @@ from torch import Tensor
 from probekit.kernels import Cores, Floats, Ints, spans
 
 from . import kernels
-from .model import Attention, GrokkingTransformer
-from .tasks import POSITIONS, Examples
+from .encoder import POSITIONS, Attention, GrokkingTransformer
+from .tasks import Examples
 
 MAX_LAYERS = 2
 SHARD_EXAMPLES = 256

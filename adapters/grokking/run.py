@@ -1,35 +1,64 @@
-"""The hook interface for the grokking transformer."""
+"""The hook interface for the grokking transformers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
-from filelock import Timeout
+from torch import Tensor
 
-from probekit.adapter import Batch, Checkpoint, Inputs, Pending
-from probekit.errors import ProbekitError, suggestion
-from probekit.hooks import Tap, read_sites
+from probekit.adapter import Batch, Checkpoint, Inputs, Model, OwnSignal, Pending, Run
+from probekit.errors import ProbekitError, at, suggestion
+from probekit.hooks import Tap, log_odds, read_gradients, read_sites
 from probekit.progress import Progress
 from probekit.stats.settings import CapabilityKind
-from probekit.store import Store, file_digest, tensor_digest
+from probekit.store import Store, tensor_digest
 
-from . import trainer
-from .model import EVALUATION_BATCH, GrokkingTransformer, score
-from .settings import GrokkingSettings
-from .tasks import Examples, split
-from .weights import files_by_step, load_weights
+from ..resuming import read_progress, training_lock
+from ..state_dicts import checkpoints_of, files_by_step
+from . import signals, trainer
+from .model import EVALUATION_BATCH, Transformer, build, examples_of, score
+from .settings import GrokkingSettings, Task
+from .tasks import Examples
+from .weights import load_weights
 
 
-class GrokkingModel:
-    def __init__(self, module: GrokkingTransformer, examples: dict[str, Examples]) -> None:
-        self.module, self.examples = module, examples
+class GrokkingModel(Model):
+    def __init__(self, module: Transformer, task: Task, examples: dict[str, Examples]) -> None:
+        self._module, self.task, self.examples = module, task, examples
+
+    @property
+    def module(self) -> Transformer:
+        return self._module
+
+    def _taps(self, sites: Sequence[str]) -> dict[str, Tap]:
+        return {site: Tap(self.module.get_submodule(site)) for site in sites}
+
+    def _batches(self, inputs: Inputs) -> Iterator[Inputs]:
+        for tokens, mask in zip(*(part.split(EVALUATION_BATCH) for part in inputs), strict=True):
+            yield Inputs(tokens.to(self.module.embedding.device), mask)
 
     def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
-        taps = {site: Tap(self.module.get_submodule(site)) for site in sites}
-        for tokens, mask in zip(*(part.split(EVALUATION_BATCH) for part in inputs), strict=True):
-            forward = partial(self.module, tokens.to(self.module.embed.weight.device))
-            yield Batch(read_sites(taps, forward), mask)
+        for tokens, mask in self._batches(inputs):
+            yield Batch(read_sites(self._taps(sites), partial(self.module, tokens)), mask)
+
+    def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
+        answers = next(
+            each.answers for each in self.examples.values() if each.tokens.equal(inputs.tokens)
+        )
+
+        def objective(tokens: Tensor, right: Tensor) -> Tensor:
+            return log_odds(self.module(tokens), right.to(tokens.device))
+
+        for (tokens, mask), right in zip(
+            self._batches(inputs), answers.split(EVALUATION_BATCH), strict=True
+        ):
+            yield Batch(read_gradients(self._taps(sites), partial(objective, tokens, right)), mask)
+
+    def attention(self, inputs: Inputs) -> Iterator[Tensor]:
+        taps = self._taps([name for name in self.module.hook_dict if name.endswith("hook_pattern")])
+        for tokens, _ in self._batches(inputs):
+            yield torch.cat(list(read_sites(taps, partial(self.module, tokens)).values()), dim=1)
 
     def capabilities(self) -> dict[str, float]:
         scores = {}
@@ -38,29 +67,36 @@ class GrokkingModel:
         return scores
 
 
-class GrokkingRun:
-    capabilities: Mapping[str, CapabilityKind] = {
-        "test_acc": "accuracy",
-        "test_loss": "loss",
-        "train_acc": "accuracy",
-        "train_loss": "loss",
-    }
-    has_sinks = False
+class GrokkingRun(Run):
+    offers = ("attention", "gradients")
 
     def __init__(self, settings: GrokkingSettings, store: Store, device: torch.device) -> None:
         self.settings, self.device = settings, device
-        self.examples = split(settings.task)
-        self.skeleton = GrokkingTransformer(settings.task.modulus, settings.architecture)
+        self.examples, self.skeleton = examples_of(settings), build(settings)
+        self.own_signals = signals.names_for(settings)
         trajectory = settings.task, settings.architecture, settings.training
         self.training = store.entry("training", trainer.VERSION, *trajectory)
-        self.given: dict[int, Path] | None = None
+        self.files: dict[int, Path] = {}
         if settings.ref is None:
             task = settings.task
-            self.name = f"{task.operation}-mod-{task.modulus}-seed-{settings.training.seed}"
+            size = {"parity": f"of-{task.bits}", "permutation": f"of-{task.size}"}.get(
+                task.operation, f"mod-{task.modulus}"
+            )
+            self.name = f"{task.operation}-{size}-seed-{settings.training.seed}"
         else:
-            folder = Path(settings.ref).expanduser()
-            self.name, self.given = folder.resolve().name, files_by_step(folder)
-            load_weights(self.skeleton, next(iter(self.given.values())), settings.design)
+            self.name, self.files = (
+                Path(settings.ref).expanduser().resolve().name,
+                files_by_step(settings),
+            )
+
+    @property
+    def capabilities(self) -> Mapping[str, CapabilityKind]:
+        return {
+            "test_acc": "accuracy",
+            "test_loss": "loss",
+            "train_acc": "accuracy",
+            "train_loss": "loss",
+        }
 
     def identity(self) -> object:
         return "grokking", self.settings.architecture
@@ -72,61 +108,76 @@ class GrokkingRun:
             for name in splits
         }
 
+    @cached_property
+    def _shapes(self) -> dict[str, torch.Size]:
+        """(positions, width) of each module whose output has rows, in the order of the pass."""
+        others = ("pos_embed", "unembed", "hook_pattern")
+        modules = {n: m for n, m in self.skeleton.named_modules() if n and not n.endswith(others)}
+        taps = {
+            n: Tap(m)
+            for n, m in modules.items()
+            if not isinstance(m, torch.nn.ModuleList | torch.nn.ParameterDict)
+        }
+        read = read_sites(taps, partial(self.skeleton, self.examples["all"].tokens[:1]))
+        return {name: x.shape[1:] for name, x in read.items()}
+
     def sites(self) -> Mapping[str, int]:
-        shape = self.settings.architecture
-        names = (name for name in self.skeleton.hook_dict if not name.endswith("hook_pattern"))
-        return {name: shape.mlp_width if ".mlp." in name else shape.width for name in names}
+        return {
+            name: shape[1]
+            for name, shape in self._shapes.items()
+            if name in self.skeleton.hook_dict
+        }
 
     def module_paths(self) -> Sequence[str]:
-        """The modules whose output has a row for each position."""
-        others = ("blocks", "pos_embed", "unembed", "hook_pattern")
-        return [
-            name for name, _ in self.skeleton.named_modules() if name and not name.endswith(others)
-        ]
+        return list(self._shapes)
+
+    def positions(self, site: str) -> int:
+        return self._shapes[site][0]
 
     def inputs(self, name: str | None) -> Inputs:
         if name is not None and name not in self.examples:
             raise ProbekitError(f'no "{name}"; {suggestion(name, self.examples)}')
         tokens = self.examples[name or "all"].tokens
-        return Inputs(tokens, torch.ones_like(tokens, dtype=torch.bool))
+        return Inputs(tokens, torch.ones(len(tokens), 1, dtype=torch.bool))
 
-    def _trained(self) -> tuple[int, int]:
-        """The step reached, and the step at which training ends as far as is known."""
-        step, accuracies = trainer.progress_so_far(self.training.path)
-        return step, trainer.last_step(accuracies, self.settings.training, self.settings.stop)
+    def _trained(self) -> tuple[int, range]:
+        """The step reached, and those of all checkpoints, as far as the end is known."""
+        (step, accuracies), training = read_progress(self.training.path), self.settings.training
+        end = trainer.last_step(accuracies, training, self.settings.stop)
+        return step, range(training.checkpoint_every, end + 1, training.checkpoint_every)
+
+    def _chosen(self, steps: range) -> list[int]:
+        with at("model.checkpoints"):
+            return self.settings.checkpoints.of(steps)
 
     def pending(self) -> Pending | None:
-        step, end = self._trained()
-        if self.given or step >= end:
+        if self.settings.ref is not None:
             return None
-        every = self.settings.training.checkpoint_every
-        size = sum(weight.nbytes for weight in self.skeleton.parameters())
-        return Pending(end // every, end - step, disk_bytes=(end - step) // every * size)
-
-    def _train(self, progress: Progress) -> None:
-        lock = self.training.lock()
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            progress.say("Another run is training this model; waiting for it.")
-            held = lock.acquire()
-        with held:
-            fit = trainer.Trainer(self.settings, self.training.path, self.device)
-            label = f"Training, to step {fit.end:,} at most"
-            with progress.bar(label, max(0, fit.end - fit.step)) as bar:
-                fit.train(bar.advance)
+        step, steps = self._trained()
+        size, left = sum(weight.nbytes for weight in self.skeleton.parameters()), steps[-1] - step
+        return Pending(self._chosen(steps), left, left // steps.step * size) if left > 0 else None
 
     def checkpoints(self, progress: Progress) -> Sequence[Checkpoint]:
         if self.pending():
-            self._train(progress)
-        every = self.settings.training.checkpoint_every
-        files = self.given or {
-            step: trainer.checkpoint_path(self.training.path, step)
-            for step in range(every, self._trained()[1] + 1, every)
-        }
-        return [Checkpoint(step, path, file_digest(path)) for step, path in files.items()]
+            with training_lock(self.training, progress):
+                fit = trainer.Trainer(self.settings, self.training.path, self.device)
+                with progress.bar(
+                    f"Training, to step {fit.end:,} at most", max(0, fit.end - fit.step)
+                ) as bar:
+                    fit.train(bar.advance)
+        if self.settings.ref is None:
+            steps = self._chosen(self._trained()[1])
+            self.files = {step: trainer.checkpoint_path(self.training.path, step) for step in steps}
+        return checkpoints_of(self.files)
+
+    def own_signal(self, name: str, checkpoints: Sequence[Checkpoint]) -> Sequence[OwnSignal]:
+        def final() -> GrokkingModel:
+            with at(f"the final checkpoint, which {name} needs"):
+                return self.load(checkpoints[-1])
+
+        return signals.own_signals(name, final, checkpoints[-1].weights_hash)
 
     def load(self, checkpoint: Checkpoint) -> GrokkingModel:
-        module = GrokkingTransformer(self.settings.task.modulus, self.settings.architecture)
-        load_weights(module, checkpoint.path, self.settings.design)
-        return GrokkingModel(module.to(self.device), self.examples)
+        module = build(self.settings)
+        load_weights(module, self.files[checkpoint.step], self.settings)
+        return GrokkingModel(module.to(self.device), self.settings.task, self.examples)

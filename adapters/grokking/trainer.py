@@ -4,23 +4,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 
 from probekit.errors import ProbekitError
 from probekit.files import write_atomically
-from probekit.kernels import cores
+from probekit.kernels import cores, spans
 
+from ..resuming import read_progress, restore_moments, save_progress
+from .encoder import GrokkingTransformer
 from .fast_gradient import MAX_LAYERS, FastGradient
-from .model import GrokkingTransformer, score
+from .model import Transformer, build, examples_of, score
+from .one_layer import OneLayerTransformer
+from .one_layer_cpu import FastSteps
 from .settings import GrokkingSettings, Stop, Training
-from .tasks import Examples, split
+from .tasks import Examples
 from .weights import DESIGN_KEY
 
 VERSION = 1
-RESUME_FILE = "resume.safetensors"
-ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+STEPS_AT_ONCE = 50
 
 
 def checkpoint_path(folder: Path, step: int) -> Path:
@@ -29,13 +34,15 @@ def checkpoint_path(folder: Path, step: int) -> Path:
 
 def last_step(accuracies: list[float], training: Training, stop: Stop) -> int:
     """Where training ends, given the test accuracy at each evaluation so far."""
+    if stop.settled_above is None:
+        return stop.max_steps
     above_since = None
     for evaluation, accuracy in enumerate(accuracies, start=1):
         step = evaluation * training.evaluate_every
-        if stop.settled_above is not None and accuracy > stop.settled_above:
+        if accuracy > stop.settled_above:
             above_since = above_since or step
         # Accuracy sags after the rate drops, as in the authors' run; only a collapse starts again.
-        elif stop.settled_above is None or above_since is None or accuracy < stop.settled_above / 2:
+        elif above_since is None or accuracy < stop.settled_above / 2:
             above_since = None
             continue
         settled = step - above_since >= stop.settled_share * step
@@ -44,24 +51,20 @@ def last_step(accuracies: list[float], training: Training, stop: Stop) -> int:
     return stop.max_steps
 
 
-def progress_so_far(folder: Path) -> tuple[int, list[float]]:
-    """The last step saved in `folder`, and the test accuracy at each evaluation up to it."""
-    if not (folder / RESUME_FILE).exists():
-        return 0, []
-    saved = safetensors.torch.load((folder / RESUME_FILE).read_bytes())
-    return int(saved["step"]), saved["accuracies"].tolist()
-
-
 @contextmanager
-def gradient_of(model: GrokkingTransformer, examples: Examples) -> Iterator[Callable[[], None]]:
+def gradient_of(model: Transformer, examples: Examples) -> Iterator[Callable[[], None]]:
     """A function that puts the full-batch gradient on `model`, by the fastest path that fits."""
-    device = model.embed.weight.device
-    if device.type == "cpu" and model.shape.layers <= MAX_LAYERS:
+    device = model.embedding.device
+    is_encoder = isinstance(model, GrokkingTransformer)
+    if device.type == "cpu" and is_encoder and model.shape.layers <= MAX_LAYERS:
+        assert isinstance(model, GrokkingTransformer)
         with cores() as lent:
             yield FastGradient(model, examples, lent)
-    else:
-        tokens, answers = examples.tokens.to(device), examples.answers.to(device)
-        yield lambda: torch.autograd.backward(F.cross_entropy(model(tokens), answers))
+        return
+    tokens, answers = examples.tokens.to(device), examples.answers.to(device)
+    # Nanda et al. take the log-softmax in float64, against loss spikes. MPS has no float64.
+    precision = torch.float32 if is_encoder or device.type == "mps" else torch.float64
+    yield lambda: torch.autograd.backward(F.cross_entropy(model(tokens).to(precision), answers))
 
 
 class Trainer:
@@ -70,16 +73,12 @@ class Trainer:
     def __init__(self, settings: GrokkingSettings, folder: Path, device: torch.device) -> None:
         self.settings, self.folder = settings, folder
         training = settings.training
-        self.examples = split(settings.task)
-        self.model = GrokkingTransformer(
-            settings.task.modulus, settings.architecture, training.seed
-        )
-        self.model.to(device)
+        self.examples, self.model = examples_of(settings), build(settings).to(device)
         self.parameters = list(self.model.parameters())
         self.optimizer = torch.optim.AdamW(
             self.parameters, training.rate, training.betas, weight_decay=training.decay, fused=True
         )
-        self.step, self.accuracies = progress_so_far(folder)
+        self.step, self.accuracies = read_progress(folder)
         if self.step:
             self._restore()
 
@@ -87,15 +86,38 @@ class Trainer:
     def end(self) -> int:
         return last_step(self.accuracies, self.settings.training, self.settings.stop)
 
-    def train(self, on_step: Callable[[], None]) -> None:
+    @contextmanager
+    def stepping(self) -> Iterator[Callable[[int], None]]:
+        """A function that takes some steps."""
+        model, examples = self.model, self.examples["train"]
+        compiled = model.embedding.device.type == "cpu" and self.settings.training.clip is None
+        if isinstance(model, OneLayerTransformer) and compiled:
+            steps = FastSteps(model, self.optimizer, examples)
+
+            def at_once(count: int) -> None:
+                steps(self.step, self._schedule(count))
+                self.step += count
+
+            with cores():
+                yield at_once
+            return
+        with gradient_of(model, examples) as backward:
+
+            def one_by_one(count: int) -> None:
+                for rate, decay in self._schedule(count).tolist():
+                    self.optimizer.param_groups[0].update(lr=rate, weight_decay=decay)
+                    self.update(backward)
+
+            yield one_by_one
+
+    def train(self, on_steps: Callable[[int], None]) -> None:
         """Trains to the end, saving as it goes."""
         training = self.settings.training
-        with gradient_of(self.model, self.examples["train"]) as backward:
+        with self.stepping() as advance:
             while self.step < self.end:
-                self._set_rate()
-                for _ in range(training.checkpoint_every):
-                    self.update(backward)
-                    on_step()
+                for span in spans(training.checkpoint_every, STEPS_AT_ONCE):
+                    advance(span.stop - span.start)
+                    on_steps(span.stop - span.start)
                 if not all(weight.isfinite().all() for weight in self.parameters):
                     raise ProbekitError(
                         f"training diverged by step {self.step}; lower model.training.rate"
@@ -114,33 +136,28 @@ class Trainer:
         self.optimizer.step()
         self.step += 1
 
-    def _set_rate(self) -> None:
-        training = self.settings.training
+    def _schedule(self, count: int) -> NDArray[np.float64]:
+        """The rate and the decay of each of the next steps."""
+        training, steps = self.settings.training, self.step + np.arange(count)
+        schedule = np.tile([training.rate, training.decay], (count, 1))
+        if (change := training.change) is not None:
+            decay = training.decay if change.decay is None else change.decay
+            schedule[steps >= change.at] = change.rate or training.rate, decay
         level = training.drop_rate_above
-        dropped = level is not None and max(self.accuracies, default=0) > level
-        self.optimizer.param_groups[0]["lr"] = training.rate / (10 if dropped else 1)
+        if level is not None and max(self.accuracies, default=0) > level:
+            schedule[:, 0] /= 10
+        if training.warm_up:
+            schedule[:, 0] *= np.minimum(steps / training.warm_up, 1)
+        return schedule
 
     def _save(self) -> None:
-        # Weights first: the resume file must never name a step whose weights are missing.
         weights = safetensors.torch.save(
             self.model.state_dict(), {DESIGN_KEY: self.settings.design}
         )
         write_atomically(checkpoint_path(self.folder, self.step), weights)
-        state = {
-            f"{index}.{name}": self.optimizer.state[parameter][name]
-            for index, parameter in enumerate(self.parameters)
-            for name in ADAM_STATE
-        }
-        state["step"] = torch.tensor(self.step)
-        state["accuracies"] = torch.tensor(self.accuracies, dtype=torch.float64)
-        write_atomically(self.folder / RESUME_FILE, safetensors.torch.save(state))
+        save_progress(self.folder, self.optimizer, self.step, self.accuracies)
 
     def _restore(self) -> None:
         weights = safetensors.torch.load_file(checkpoint_path(self.folder, self.step))
         self.model.load_state_dict(weights)
-        saved = safetensors.torch.load((self.folder / RESUME_FILE).read_bytes())
-        state = {
-            index: {name: saved[f"{index}.{name}"] for name in ADAM_STATE}
-            for index in range(len(self.parameters))
-        }
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        restore_moments(self.folder, self.optimizer)

@@ -1,4 +1,4 @@
-"""Hugging Face models, from a Hub id or a folder."""
+"""Hugging Face models: a Hub repository's revisions, a folder of checkpoints, or one model."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def _open(settings: HuggingFaceSettings, store: "Store", device: "torch.device") -> Run:
     from .run import HuggingFaceRun
 
-    return HuggingFaceRun(settings, device)
+    return HuggingFaceRun(settings, store, device)
 
 
 def _capture(
@@ -27,4 +27,10 @@ def _capture(
     return capture(model, texts, site, tokenizer, device)
 
 
-ADAPTER = Adapter(HuggingFaceSettings, _open, _capture)
+ADAPTER = Adapter(
+    HuggingFaceSettings,
+    _open,
+    _capture,
+    claim=lambda given: bool(given.get("ref") or "training" in given),
+    seed_keys=("model.training.seed",),
+)

@@ -5,43 +5,48 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
-from probekit.adapter import Batch, Inputs
-from probekit.errors import ProbekitError
-from probekit.hooks import check_site
+from probekit.adapter import Batch
+from probekit.errors import ProbekitError, at
 
-from .model import HuggingFaceModel, check_fits, module_paths, named_taps
-from .source import Source
-
-
-def _padded(texts: Sequence[str], tokenizer: Any) -> Inputs:
-    """Padded here, so that the tokenizer needs no padding token and stays as it is."""
-    rows = [
-        torch.tensor(ids, dtype=torch.long) for ids in tokenizer(texts, verbose=False)["input_ids"]
-    ]
-    tokens, lengths = pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
-    if not lengths.any():
-        raise ProbekitError("the texts have no tokens")
-    return Inputs(tokens, torch.arange(tokens.shape[1]) < lengths[:, None])
+from ..language.batches import padded
+from ..language.tokenizer import load_tokenizer
+from .finding import Found, lone
+from .model import HuggingFaceModel, check_reads_text, longest_input
+from .series import Series
+from .settings import HuggingFaceSettings
+from .sites import Sites
 
 
 def capture(
     model: Any, texts: Sequence[str], site: str, tokenizer: Any, device: torch.device
 ) -> Iterator[Batch] | None:
+    series = None
     if isinstance(model, str | os.PathLike):
-        source = Source(os.fspath(model))
-        shape = source.skeleton
-    elif isinstance(model, PreTrainedModel):
-        source, shape = None, model
-        if tokenizer is None and not model.name_or_path:
-            raise ProbekitError("this model wasn't loaded beside a tokenizer; pass tokenizer=")
-    else:
+        ref = os.fspath(model)
+        series = Series(Found(ref, {0: lone(ref)}), HuggingFaceSettings(ref=ref), None)
+        model, tokenizer = series.skeleton, series.tokenizer if tokenizer is None else tokenizer
+    # PEFT wraps the model, whose own layers hold the adapters.
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if not isinstance(model, PreTrainedModel):
         return None
-    check_site(site, named_taps(shape), module_paths(shape))
+    check_reads_text(model)
+    sites = Sites(model)
+    HuggingFaceModel(model, sites).tap(site)
     if tokenizer is None:
-        tokenizer = (source or Source(str(shape.name_or_path))).tokenizer
-    inputs = _padded(texts, tokenizer)
-    check_fits(shape, inputs)
-    return HuggingFaceModel(source.load(device) if source else shape).activations([site], inputs)
+        if not model.name_or_path:
+            raise ProbekitError("this model wasn't loaded beside a tokenizer; pass tokenizer=")
+        with at(f"{model.name_or_path} (or pass tokenizer=)"):
+            tokenizer = load_tokenizer(model.name_or_path)
+    # Padded here, so that the tokenizer needs no padding token, and its padding side is moot.
+    inputs = padded(tokenizer(texts, verbose=False)["input_ids"])
+    longest, vocabulary = longest_input(model), model.config.get_text_config().vocab_size
+    if longest and (length := inputs.tokens.shape[1]) > longest:
+        raise ProbekitError(f"a sequence has {length:,} tokens, but the model takes {longest:,}")
+    if inputs.tokens.max() >= vocabulary:
+        raise ProbekitError(f"the tokenizer gives tokens beyond the model's {vocabulary:,}")
+    if series is not None:
+        loaded: Any = series.load(0)
+        model = loaded.to(device)
+    return HuggingFaceModel(model, sites).activations([site], inputs)

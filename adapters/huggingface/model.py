@@ -1,109 +1,100 @@
 """The hook interface on a transformers model that is in memory."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor
 from transformers import PreTrainedModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto import modeling_auto
 
-from probekit.adapter import Batch, Inputs
+from probekit.adapter import Inputs
 from probekit.errors import ProbekitError
-from probekit.hooks import Tap, read_sites
+from probekit.hooks import Tap
+from probekit.site_names import check_site
 
-BATCH_TOKENS = 1024
+from ..language.exam import Exam, Objective
+from ..language.reader import Reader
+from .sites import Sites
 
 
-def named_taps(model: PreTrainedModel) -> dict[str, Tap]:
-    """The residual stream around each block. The last block's is before the final norm."""
+def objective_of(model: PreTrainedModel) -> Objective | None:
+    name = type(model).__name__
     if model.config.is_encoder_decoder:
+        return "seq2seq" if model.can_generate() else None
+    if name in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.values():
+        return "masked"
+    is_causal = name in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    return "causal" if is_causal or name.endswith("ForCausalLM") else None
+
+
+def longest_input(model: PreTrainedModel) -> int | None:
+    longest = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    # RoBERTa counts positions from past its padding token.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    unused = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
+    return longest - unused if longest > 0 else None
+
+
+def check_reads_text(model: PreTrainedModel) -> None:
+    if "input_ids" not in inspect.signature(model.forward).parameters:
         raise ProbekitError(
-            f"{type(model).__name__} is an encoder-decoder, which probekit can't read"
+            f"{type(model).__name__} doesn't read text; use model.factory and model.data for it"
         )
-    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
-    # A list inside a block, of experts say, is harmless. A second stack would make names a guess.
-    inner = set(stacks[0].modules()) if stacks else set()
-    if not stacks or not inner.issuperset(stacks):
-        return {}
-    return {
-        f"blocks.{index}.hook_resid_{place}": Tap(block, reads_input=place == "pre")
-        for index, block in enumerate(stacks[0])
-        for place in ("pre", "post")
-    }
 
 
-def module_paths(model: PreTrainedModel) -> list[str]:
-    return [name for name, m in model.named_modules() if name and not isinstance(m, nn.ModuleList)]
+class HuggingFaceModel(Reader):
+    def __init__(self, module: PreTrainedModel, sites: Sites, exam: Exam | None = None) -> None:
+        self._module, self.sites, self.exam = module, sites, exam
 
+    @property
+    def module(self) -> PreTrainedModel:
+        return self._module
 
-def predicts_next_token(model: PreTrainedModel) -> bool:
-    return type(model).__name__ in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    def tap(self, site: str) -> Tap:
+        if (place := self.sites.place(site)) is None:
+            check_site(site, self.sites.named, self.sites.module_paths)
+        assert place is not None
+        return place.tap(self.module)
 
+    def forward(self, inputs: Inputs, targets: Inputs | None = None, **options: Any) -> Any:
+        """An encoder-decoder is taught to say `targets`, or else the inputs themselves."""
+        config, device = self.module.config, self.module.device
+        given = {"input_ids": inputs.tokens, "attention_mask": inputs.mask.long()}
+        if config.is_encoder_decoder:
+            starts = (
+                getattr(config, name, None) for name in ("decoder_start_token_id", "pad_token_id")
+            )
+            start = next((token for token in starts if token is not None), 0)
+            tokens, mask = targets or inputs
+            given["decoder_input_ids"] = F.pad(tokens[:, :-1], (1, 0), value=start)
+            given["decoder_attention_mask"] = mask.long()
+        options |= {"use_cache": False} if hasattr(config, "use_cache") else {}
+        return self.module(**{name: tensor.to(device) for name, tensor in given.items()}, **options)
 
-def check_fits(model: PreTrainedModel, inputs: Inputs) -> None:
-    config, length = model.config.get_text_config(), inputs.tokens.shape[1]
-    longest = getattr(config, "max_position_embeddings", None)
-    if longest and 0 < longest < length:
-        raise ProbekitError(f"a sequence has {length:,} tokens, but the model takes {longest:,}")
-    if inputs.tokens.max() >= config.vocab_size:
-        raise ProbekitError(f"the tokenizer gives tokens beyond the model's {config.vocab_size:,}")
-
-
-@contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    """Turns dropout off, and puts each module's own mode back afterwards."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
-
-
-def _batches(inputs: Inputs) -> Iterator[Inputs]:
-    """Consecutive sequences, cut to the longest among them. Padding is on the right."""
-    lengths, start, longest = inputs.mask.sum(1).tolist(), 0, 0
-    for stop, length in enumerate(lengths, start=1):
-        longest = max(longest, length)
-        if stop == len(lengths) or (stop + 1 - start) * max(longest, lengths[stop]) > BATCH_TOKENS:
-            if longest:
-                yield Inputs(*(part[start:stop, :longest] for part in inputs))
-            start, longest = stop, 0
-
-
-class HuggingFaceModel:
-    def __init__(self, module: PreTrainedModel, scored: Inputs | None = None) -> None:
-        self.module, self.scored = module, scored
-
-    def _forward(self, batch: Inputs) -> Any:
-        tokens, mask = (part.to(self.module.device) for part in batch)
-        no_cache = {"use_cache": False} if hasattr(self.module.config, "use_cache") else {}
-        with _evaluating(self.module):
-            return self.module(input_ids=tokens, attention_mask=mask.long(), **no_cache)
-
-    def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
-        named = named_taps(self.module)
-        taps = {site: named.get(site) or Tap(self.module.get_submodule(site)) for site in sites}
-        for batch in _batches(inputs):
-            yield Batch(read_sites(taps, partial(self._forward, batch)), batch.mask)
+    def logits(self, inputs: Inputs, targets: Inputs | None = None) -> Tensor:
+        logits: Tensor = self.forward(inputs, targets)[0]
+        return logits
 
     @torch.no_grad()
-    def capabilities(self) -> dict[str, float]:
-        if self.scored is None:
-            return {}
-        losses: list[torch.Tensor] = []
-        hits = []
-        for batch in _batches(self.scored):
-            logits, following = self._forward(batch).logits[:, :-1].cpu(), batch.tokens[:, 1:]
-            losses += map(F.cross_entropy, logits, following)
-            hits.append(logits.argmax(-1) == following)
-        return {
-            "next_token_acc": torch.cat(hits).double().mean().item(),
-            "loss": torch.stack(losses).double().mean().item(),
-        }
+    def attention(self, inputs: Inputs) -> Iterator[Tensor]:
+        """Of an encoder-decoder, the encoder's. A sequence at a time, since patterns are large."""
+        fused = self.module.config._attn_implementation
+        self.module.set_attn_implementation("eager")
+        try:
+            for tokens, mask in zip(*(part.split(1) for part in inputs), strict=True):
+                output = self.forward(
+                    Inputs(tokens, mask), output_attentions=True, return_dict=True
+                )
+                patterns = output.get("attentions") or output.get("encoder_attentions")
+                if not patterns:
+                    raise ProbekitError(
+                        "this model gives no attention patterns; drop the signals that read them"
+                    )
+                yield (
+                    torch.cat([each for each in patterns if each is not None], dim=1).float().cpu()
+                )
+        finally:
+            self.module.set_attn_implementation(fused)

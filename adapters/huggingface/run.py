@@ -1,97 +1,88 @@
-"""A Hugging Face model as a run of one checkpoint."""
+"""A series of Hugging Face checkpoints as a run."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
 
 import torch
 
-from probekit.adapter import Checkpoint, Inputs, Pending
-from probekit.errors import ProbekitError, at
+from probekit.adapter import Checkpoint, Inputs, Pending, Run
 from probekit.progress import Progress
 from probekit.stats.settings import CapabilityKind
-from probekit.store import tensor_digest
+from probekit.store import Store
 
-from .model import HuggingFaceModel, check_fits, module_paths, named_taps, predicts_next_token
+from ..language.corpus import Corpus
+from ..language.exam import Exam
+from .finding import find_snapshots
+from .model import HuggingFaceModel, check_reads_text, longest_input, objective_of
+from .series import Series
 from .settings import HuggingFaceSettings
-from .source import Source
-from .text import read_text
-
-PIECE_CHARACTERS = 100_000
+from .sites import Sites
+from .training import TrainedSeries
 
 
-class HuggingFaceRun:
+class HuggingFaceRun(Run):
     has_sinks = True
 
-    def __init__(self, settings: HuggingFaceSettings, device: torch.device) -> None:
+    def __init__(self, settings: HuggingFaceSettings, store: Store, device: torch.device) -> None:
         self.settings, self.device = settings, device
-        self.source = Source(settings.ref)
-        self.name, self.skeleton = self.source.name, self.source.skeleton
-        scores: dict[str, CapabilityKind] = {"next_token_acc": "accuracy", "loss": "loss"}
-        self.capabilities: Mapping[str, CapabilityKind] = (
-            scores if predicts_next_token(self.skeleton) else {}
-        )
-        self.taps = named_taps(self.skeleton)
-        self.text = read_text(settings.text)
-        self.sequences = self._sequences()
-
-    def _sequences(self) -> Inputs:
-        """The text, cut to length and shuffled, so that any first few are a fair sample of it."""
-        tokenizer, context, stream = self.source.tokenizer, self.settings.context, []
-        for start in range(0, len(self.text), PIECE_CHARACTERS):
-            piece = self.text[start : start + PIECE_CHARACTERS]
-            stream.append(
-                torch.tensor(tokenizer.encode(piece, add_special_tokens=False, verbose=False))
+        self.series: Series | TrainedSeries
+        if settings.ref is None:
+            self.series = TrainedSeries(settings, store, device)
+        else:
+            self.series = Series(
+                find_snapshots(settings.ref, settings), settings, store.root / "downloads"
             )
-        # Each sequence gets what the tokenizer puts around any text, such as a start token.
-        sample = tokenizer("a", return_special_tokens_mask=True)
-        wrapper, marks = torch.tensor(sample["input_ids"]), sample["special_tokens_mask"]
-        before, after = wrapper[: marks.index(0)], wrapper[len(marks) - marks[::-1].index(0) :]
-        body, tokens = max(1, context - len(before) - len(after)), torch.cat(stream).long()
-        count = len(tokens) // body
-        if count == 0:
-            raise ProbekitError(f"the text has {len(tokens)} tokens, fewer than one sequence needs")
-        order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
-        rows = tokens[: count * body].view(count, body)[order]
-        rows = torch.hstack([before.expand(count, -1), rows, after.expand(count, -1)])
-        inputs = Inputs(rows, torch.ones_like(rows, dtype=torch.bool))
-        with at("model.context"):
-            check_fits(self.skeleton, inputs)
-        return inputs
+        self.name, self.notes, skeleton = self.series.name, self.series.notes, self.series.skeleton
+        check_reads_text(skeleton)
+        self._sites, self.objective = Sites(skeleton), objective_of(skeleton)
+        attends = getattr(skeleton.config.get_text_config(), "num_attention_heads", None)
+        self.offers = (["attention", "repeats"] if attends else []) + ["gradients"] * (
+            self.objective == "causal"
+        )
+
+    @cached_property
+    def exam(self) -> Exam:
+        """Listing sites needs neither a tokenizer nor text."""
+        skeleton = self.series.skeleton
+        text = self.series.held_out if isinstance(self.series, TrainedSeries) else None
+        vocabulary = skeleton.config.get_text_config().vocab_size
+        corpus = Corpus(self.settings, self.tokenizer, longest_input(skeleton), vocabulary, text)
+        return Exam(corpus, self.objective)
 
     @property
-    def scored(self) -> Inputs:
-        return Inputs(*(part[: self.settings.scored_sequences] for part in self.sequences))
+    def tokenizer(self) -> Any:
+        return self.series.tokenizer
+
+    @property
+    def capabilities(self) -> Mapping[str, CapabilityKind]:
+        return self.exam.kinds
 
     def identity(self) -> object:
-        config = self.source.config.to_diff_dict()
-        return "huggingface", {k: v for k, v in config.items() if k != "transformers_version"}
+        return "huggingface"
 
     def provenance(self) -> Mapping[str, str]:
-        return {
-            "text_sha256": hashlib.sha256(self.text.encode()).hexdigest(),
-            "scored_tokens_sha256": tensor_digest(self.scored.tokens),
-        }
+        return self.exam.provenance()
 
     def sites(self) -> Mapping[str, int]:
-        return dict.fromkeys(self.taps, self.source.config.get_text_config().hidden_size)
+        return {site: place.width for site, place in self._sites.named.items()}
 
     def module_paths(self) -> Sequence[str]:
-        return module_paths(self.skeleton)
+        return self._sites.module_paths
 
     def inputs(self, name: str | None) -> Inputs:
-        if name not in (None, "text"):
-            raise ProbekitError(f'no "{name}"; this adapter has only "text"')
-        return self.sequences
+        return self.exam.corpus.inputs(name)
 
     def pending(self) -> Pending | None:
-        size = self.source.download_bytes
-        return Pending(checkpoints=1, download_bytes=size) if size else None
+        return self.series.pending()
 
     def checkpoints(self, progress: Progress) -> Sequence[Checkpoint]:
-        """A lone checkpoint has no known step, so it is step 0."""
-        return [Checkpoint(0, self.source.folder, self.source.weights_hash())]
+        return self.series.checkpoints(progress)
+
+    def fetching(self, checkpoints: Sequence[Checkpoint]) -> AbstractContextManager[object]:
+        return self.series.fetching(checkpoints)
 
     def load(self, checkpoint: Checkpoint) -> HuggingFaceModel:
-        return HuggingFaceModel(
-            self.source.load(self.device), self.scored if self.capabilities else None
-        )
+        module: Any = self.series.load(checkpoint.step)
+        return HuggingFaceModel(module.to(self.device).eval(), self._sites, self.exam)

@@ -1,39 +1,56 @@
 """The `model` block of a recipe for a Hugging Face model."""
 
-from typing import Any
+from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from probekit.settings import Settings
+from probekit.settings import Seed, Settings
 
-BUILT_IN_TEXT = "python"
-MAX_CHARACTERS = 200_000_000
-
-
-class Text(Settings):
-    """What the model reads. A plain string stands for `source`."""
-
-    source: str = Field(default=BUILT_IN_TEXT, min_length=1)
-    """`python` (the prose and code that ship with it); a file, folder or glob; or a Hub dataset."""
-    column: str = "text"
-    subset: str | None = None
-    """A Hub dataset's configuration."""
-    split: str = "train"
-    """A Hub dataset's split."""
-    characters: int = Field(default=1_500_000, ge=1, le=MAX_CHARACTERS)
-    """Read at most this much."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _string_is_source(cls, given: Any) -> Any:
-        return {"source": given} if isinstance(given, str) else given
+from ..language.settings import LanguageSettings
 
 
-class HuggingFaceSettings(Settings):
-    ref: str = Field(min_length=1)
-    """A Hub id, or a folder that `save_pretrained` wrote."""
-    text: Text = Text()
-    context: int = Field(default=128, ge=2)
-    """The tokens in each sequence."""
-    scored_sequences: int = Field(default=16, ge=1)
-    """How many sequences the loss and the next-token accuracy are measured on."""
+class Training(Settings):
+    """A small GPT-NeoX and its tokenizer, trained on nine tenths of the text."""
+
+    seed: Seed = 0
+    vocabulary: int = Field(default=512, ge=256, le=65536)
+    layers: int = Field(default=2, ge=1, le=64)
+    width: int = Field(default=64, ge=4, le=8192)
+    heads: PositiveInt = 4
+    mlp_width: int = Field(default=128, ge=1, le=32768)
+    repeat_share: float = Field(default=0.75, ge=0, le=1)
+    """The share of sequences that say one passage over and over, which rewards copying."""
+    batch_size: PositiveInt = 32
+    rate: PositiveFloat = 3e-3
+    decay: NonNegativeFloat = 0.01
+    steps: PositiveInt = 2400
+    """Changing it retrains nothing: a later end just continues."""
+    checkpoint_every: PositiveInt = 20
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("each head needs an even share of the width")
+        if self.steps % self.checkpoint_every:
+            raise ValueError("steps must be a multiple of checkpoint_every")
+        return self
+
+
+class HuggingFaceSettings(LanguageSettings):
+    """`ref` is a Hub id or a folder. With none, `training` makes the checkpoints."""
+
+    revision: str | None = None
+    """Read only this revision of a Hub model, such as `main`, and not its series."""
+    base: str | None = None
+    """What LoRA checkpoints were trained over, if not the model that they name."""
+    disk_budget: ByteSize = ByteSize(20 * 10**9)
+    """The most that a series' downloads take up at once, such as `50GB`."""
+    trust_remote_code: bool = False
+    """Run the model's own Python files."""
+    training: Training | None = None
+
+    @model_validator(mode="after")
+    def _has_checkpoints(self) -> Self:
+        if self.ref is None and self.training is None:
+            raise ValueError("no checkpoints are named; pass --model with a Hub id or a folder")
+        return self

@@ -1,147 +1,73 @@
-"""The paper's two figures, for each probe: timelines with bands, and the metric-by-lag heatmap."""
+"""Which figures a result has, and their files."""
 
 import io
-import math
+import re
 
 import matplotlib
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from probekit.stats.findings import Findings
-from probekit.stats.leadlag import signal_rows
-from probekit.stats.settings import GAUSSIAN, MODEL_PROBE, SHUFFLE
+from probekit.stats.phases import EXCLUDED_LOSS
+from probekit.stats.settings import PLAIN_PROBE
+from probekit.stats.table import Name
 
-# Okabe and Ito's colours, which stay apart with colour blindness.
-BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-PANEL_COLUMNS = 4
-HEADROOM = 3
-EVENT_STYLES = {"threshold": ("black", "--"), "jump": (VERMILION, ":")}
-SERIES = (
-    ("", BLUE, "mean over seeds, 95% interval"),
-    (GAUSSIAN, ORANGE, "Gaussian control"),
-    (SHUFFLE, GREEN, "shuffle control"),
-)
+from .effects import effects_figure, leadlag_heatmap
+from .progress_figure import last_spectra, progress_figure, spectra_figure
+from .style import label
+from .timelines import run_timelines, study_timelines
+from .wording import strongest
+
+MOST_PANELS, MOST_EFFECTS, MOST_PROBES = 23, 40, 12
 
 
-def tidy(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=9)
+def _by_probe(findings: Findings) -> dict[str, list[Name]]:
+    """The signals that change. Where there are too many to draw, the strongest come first."""
+    place = {each.name: place for place, each in enumerate(strongest(findings))}
+    found: dict[str, list[Name]] = {}
+    for name in (each.name for each in findings.judgements):
+        if any(
+            name in traces and np.ptp(traces[name].mean)
+            for traces in findings.evidence.runs.values()
+        ):
+            found.setdefault(name.probe, []).append(name)
 
+    def rank(name: Name) -> tuple[bool, int]:
+        return name.metric.startswith("rate_"), place.get(name, len(place))
 
-def _short_numbers() -> EngFormatter:
-    return EngFormatter(sep="")
-
-
-def _metric_panel(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
-    own = rows[rows["metric"] == metric]
-    if own["mean"].isna().all():
-        axes.text(0.5, 0.5, "undefined", ha="center", color="grey", transform=axes.transAxes)
-        return
-    for sign in (-1, 1) if own["noise_floor"].notna().any() else ():
-        edge = own["mean"] + sign * own["noise_floor"]
-        axes.plot(own["step"], edge, color="0.35", linewidth=0.4, label="noise floor (±1 s.d.)")
-    for prefix, colour, label in SERIES:
-        series = rows[rows["metric"] == prefix + metric]
-        steps, mean = series["step"], series["mean"]
-        if mean.notna().any():
-            band = mean - series["ci95"], mean + series["ci95"]
-            axes.fill_between(steps, *band, color=colour, alpha=0.25, linewidth=0)
-            width, order = (1.0, 2) if prefix else (1.5, 3)
-            axes.plot(steps, mean, color=colour, linewidth=width, zorder=order, label=label)
-    bottom, top = axes.get_ylim()
-    # A control with a handful of nodes has a wild density, which must not flatten the metric.
-    if own["mean"].min() >= 0 < own["mean"].max():
-        top = min(top, HEADROOM * own["mean"].max())
-        axes.set_ylim(max(bottom, -0.04 * top), top)
-    if top >= 10_000:
-        axes.yaxis.set_major_formatter(_short_numbers())
-
-
-def _timelines(findings: Findings, probe: str) -> Figure:
-    table = findings.aggregate
-    rows = table[table["probe"] == probe]
-    ranges = signal_rows(rows).groupby("metric", sort=False)["mean"].agg(["min", "max"])
-    constant = ranges["min"][ranges["min"] == ranges["max"]]
-    metrics = list(ranges.index.drop(constant.index))
-    titles = [findings.capability, *metrics] if findings.capability else metrics
-    height = math.ceil(len(titles) / PANEL_COLUMNS)
-    figure = Figure(figsize=(12, 2.2 * height + 0.8), layout="constrained")
-    for index, title in enumerate(titles):
-        axes = figure.add_subplot(
-            height, PANEL_COLUMNS, index + 1, sharex=next(iter(figure.axes), None)
-        )
-        if index == 0 and findings.capability:
-            scores = table[(table["probe"] == MODEL_PROBE) & (table["metric"] == title)]
-            axes.plot(scores["step"], scores["mean"], color="black", linewidth=1.5)
-        else:
-            _metric_panel(axes, rows, title)
-        for rule, event in findings.events.items():
-            if event.step is not None:
-                colour, style = EVENT_STYLES[rule]
-                label = f"{rule} event, step {event.step:,}"
-                axes.axvline(event.step, color=colour, linestyle=style, linewidth=1, label=label)
-        axes.set_title(title, fontsize=11, loc="left", parse_math=False)
-        axes.xaxis.set_major_formatter(_short_numbers())
-        axes.set_xlabel("training step" if index >= len(titles) - PANEL_COLUMNS else "")
-        tidy(axes)
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    probes = sorted(found, key=lambda probe: min(map(rank, found[probe])))[:MOST_PROBES]
+    kept = {name for probe in probes for name in sorted(found[probe], key=rank)[:MOST_PANELS]}
+    return {
+        probe: [n for n in names if n in kept] for probe, names in found.items() if probe in probes
     }
-    labels = sorted(entries, key=lambda label: " event, " in label)
-    handles = [entries[label] for label in labels]
-    figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
-    heading = f"{table['run'].iloc[0]}: probe {probe}"
-    if len(constant):
-        values = ", ".join(f"{metric} = {value:.4g}" for metric, value in constant.items())
-        heading += f"\nconstant, so not drawn: {values}"
-    figure.suptitle(heading, fontsize=11, parse_math=False)
-    return figure
-
-
-def _heatmap(findings: Findings, probe: str) -> Figure:
-    rows = findings.leadlag[findings.leadlag["probe"] == probe]
-    grid = rows.pivot(index="metric", columns="lag", values="mean_r").loc[rows["metric"].unique()]
-    size = min(3.4 + 0.7 * len(grid.columns), 20), 1.4 + 0.33 * len(grid)
-    figure = Figure(figsize=size, layout="constrained")
-    axes = figure.add_subplot()
-    colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.85")
-    extent = 0.5, len(grid.columns) + 0.5, len(grid) - 0.5, -0.5
-    image = axes.imshow(
-        grid.to_numpy(float), colours, vmin=-1, vmax=1, aspect="auto", extent=extent
-    )
-    if len(grid.columns) <= 24:
-        for (row, column), r in np.ndenumerate(grid.to_numpy(float)):
-            text, colour = (
-                "n/a" if math.isnan(r) else f"{r:+z.2f}",
-                "white" if abs(r) > 0.6 else "black",
-            )
-            axes.text(column + 1, row, text, color=colour, ha="center", va="center", fontsize=9)
-    axes.set_yticks(range(len(grid)), grid.index)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    steps = findings.aggregate.loc[findings.aggregate["probe"] == probe, "step"].unique()
-    gaps = np.unique(np.diff(steps))
-    axes.set_xlabel(f"lag, in checkpoints{f' of {gaps[0]:,} steps' if len(gaps) == 1 else ''}")
-    title = (
-        f"Probe {probe}: change in each metric against\nthe later change in {findings.capability}"
-    )
-    axes.set_title(title, fontsize=11, parse_math=False)
-    figure.colorbar(image, label="mean correlation over seeds")
-    return figure
 
 
 def draw_figures(findings: Findings) -> dict[str, Figure]:
-    """By file name, for each probe that has more than one checkpoint."""
-    figures = {}
-    for probe, rows in signal_rows(findings.aggregate).groupby("probe", sort=False):
-        if rows["step"].nunique() > 1:
-            figures[f"{probe}_timelines"] = _timelines(findings, str(probe))
-            if findings.capability:
-                figures[f"{probe}_leadlag"] = _heatmap(findings, str(probe))
+    """By file name."""
+    runs, question = findings.evidence.runs, findings.question
+    timelines = run_timelines if len(runs) == 1 else study_timelines
+    figures, by_probe = {}, _by_probe(findings)
+    for probe, names in by_probe.items():
+        stem = re.sub(r"[^\w.-]", "_", probe).lstrip(".")[:100]
+        heading = "signals" if probe == PLAIN_PROBE else f"probe {label(probe)}"
+        figures[f"{stem}_timelines"] = timelines(findings, heading, names)
+        if question:
+            title = heading[0].upper() + heading[1:]
+            figures[f"{stem}_leadlag"] = leadlag_heatmap(findings, title, names, question.target)
+    if (
+        question
+        and not by_probe
+        and any(len(t[question.target].steps) > 1 for t in runs.values() if question.target in t)
+    ):
+        figures["capability"] = timelines(findings, "the capability", [])
+    if question and (tested := strongest(findings)):
+        figures["effects"] = effects_figure(tested[:MOST_EFFECTS], question.target)
+    if len(runs) == 1:
+        (traces,) = runs.values()
+        if EXCLUDED_LOSS in traces and len(traces[EXCLUDED_LOSS].steps) > 1:
+            figures["progress_measures"] = progress_figure(traces)
+        if spectra := last_spectra(traces):
+            figures["fourier_spectra"] = spectra_figure(spectra)
     return figures
 
 

@@ -11,7 +11,7 @@ from probekit.graph.louvain import louvain
 from probekit.graph.model import Graph
 from probekit.kernels import Ints
 
-from .figures import BLUE, SERIES, tidy
+from .style import BLUE, SERIES, tidy
 
 PIXELS = 256
 BINS = 40

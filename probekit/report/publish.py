@@ -1,13 +1,16 @@
 """Puts a result's files in the output folder."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow
+import pyarrow.csv
 from filelock import FileLock
 
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, blaming
 from probekit.files import write_atomically
 
 RECORD_FILE = "record.json"
@@ -16,13 +19,22 @@ RESULT_FILES = (
     "aggregate.csv",
     "leadlag.csv",
     "saes.csv",
+    "signals.csv",
+    "runs.csv",
+    "landmarks.csv",
     "summary.json",
     RECORD_FILE,
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def check_folder(folder: Path) -> None:
+def _record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD_FILE
+    with blaming(f"{path} is damaged; remove it"):
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def check_folder(folder: Path, replaces_a_run: bool = True) -> None:
     """Refuses a folder where results would replace someone's own files, such as a training log."""
     if not (folder / "store").exists():
         for name in RESULT_FILES:
@@ -31,14 +43,29 @@ def check_folder(folder: Path) -> None:
                     f"{folder} already has a {name}, and no store to show that probekit wrote it; "
                     "choose another --out"
                 )
+    elif "recipe" in _record(folder) and not replaces_a_run:
+        raise ProbekitError(f"{folder} holds a recipe's results; choose another --out")
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    """Missing values are empty cells. A run's name can't become a spreadsheet formula."""
-    if "run" in table:
-        names = table["run"]
-        table = table.assign(run=names.mask(names.str.startswith(FORMULA_STARTS), "'" + names))
-    return table.to_csv(index=False, lineterminator="\n").encode()
+    """Missing values are empty cells. A name can't become a spreadsheet formula."""
+    columns, quoted = {}, False
+    for name, column in table.items():
+        if column.dtype.kind in "biuf":
+            columns[str(name)] = pyarrow.array(column, from_pandas=True)
+            continue
+        codes, texts = pd.factorize(column)
+        safe = [f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in map(str, texts)]
+        quoted |= any(mark in text for text in safe for mark in ',"\r\n')
+        columns[str(name)] = pyarrow.array(safe, pyarrow.string()).take(
+            pyarrow.array(codes, mask=codes < 0)
+        )
+    content = io.BytesIO()
+    options = pyarrow.csv.WriteOptions(
+        quoting_style="needed" if quoted else "none", quoting_header="none"
+    )
+    pyarrow.csv.write_csv(pyarrow.table(columns), content, options)
+    return content.getvalue()
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
@@ -46,15 +73,12 @@ def json_bytes(content: dict[str, Any]) -> bytes:
 
 
 def publish(folder: Path, files: dict[str, bytes], record: dict[str, Any]) -> None:
-    """Writes `files`, then the record. Removes the last run's figures and graphs that are stale."""
+    """Writes `files`, then the record. Removes the last result's files that are stale."""
     with FileLock(folder / "store" / ".results.lock"):
-        earlier = folder / RECORD_FILE
-        stale = set(json.loads(earlier.read_bytes())["files"] if earlier.exists() else ()) - set(
-            files
-        )
+        stale = set(_record(folder).get("files", ())) - set(files)
         for name, content in files.items():
             write_atomically(folder / name, content)
-        for path in (*folder.glob("figures/*"), *folder.glob("graphs/*")):
+        for path in (*folder.glob("*.csv"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
             if path.relative_to(folder).as_posix() in stale:
                 path.unlink()
-        write_atomically(earlier, json_bytes(record | {"files": list(files)}))
+        write_atomically(folder / RECORD_FILE, json_bytes(record | {"files": list(files)}))

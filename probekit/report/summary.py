@@ -1,102 +1,82 @@
-"""A run's findings as `summary.json`, and in plain words."""
+"""Findings as data: `summary.json`, and the tables of signals and of runs."""
 
 import math
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, fields
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from probekit.stats.events import Event
 from probekit.stats.findings import Findings
-from probekit.stats.leadlag import signal_rows
-from probekit.stats.settings import GAUSSIAN, MODEL_PROBE, SHUFFLE
+from probekit.stats.phases import phases_of
+from probekit.stats.table import Name
+from probekit.stats.verdict import Judgement
+
+from .wording import reason_for
 
 FORMAT = 1
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+def _noise_floor(findings: Findings, name: Name) -> float:
+    """The median, over checkpoints and runs, of the deviation over seeds."""
+    floors = [
+        traces[name].spread
+        for traces in findings.evidence.runs.values()
+        if name in traces and traces[name].by_seed.shape[1] > 1
+    ]
+    known = np.concatenate([[], *floors])
+    return float(np.median(known[np.isfinite(known)])) if np.isfinite(known).any() else math.nan
+
+
+def _signals(findings: Findings) -> list[dict[str, Any]]:
+    return [
+        {key: _plain(value) for key, value in vars(each).items()}
+        | {"name": str(each.name), "noise_floor": _plain(_noise_floor(findings, each.name))}
+        for each in findings.judgements
+    ]
+
+
+def signals_table(findings: Findings) -> pd.DataFrame:
+    columns = [field.name for field in fields(Judgement)] + ["noise_floor"]
+    kinds = {"adds_to_rank": "boolean", "adds_to_gaussian": "boolean", "enough": "Int64"}
+    numbers = dict.fromkeys(set(columns) - {"name", "verdict", "reading", *kinds}, "float64")
+    return pd.DataFrame(_signals(findings), columns=columns).astype(kinds | numbers)
+
+
+def runs_table(findings: Findings) -> pd.DataFrame:
+    rows = []
+    for run, traces in findings.evidence.runs.items():
+        event = findings.events.get(run, {}).get(findings.settings.rule)
+        last = max((int(trace.steps[-1]) for trace in traces.values()), default=None)
+        rows.append((run, findings.evidence.configs.get(run, ""), event and event.step, last))
+    table = pd.DataFrame(rows, columns=["run", "config", "event_step", "last_step"])
+    return table.astype({"event_step": "Int64", "last_step": "Int64"})
+
+
 def summary_of(findings: Findings) -> dict[str, Any]:
-    about = {"run": findings.aggregate["run"].iloc[0], "capability": findings.capability}
-    floors = signal_rows(findings.aggregate).groupby(["probe", "metric"], sort=False)["noise_floor"]
+    capability = findings.question and str(findings.question.target)
+    phases = {
+        run: found._asdict()
+        for run, traces in findings.evidence.runs.items()
+        if (found := phases_of(traces))
+    }
     return {
         "format": FORMAT,
         "events": [
-            about | {"rule": rule} | asdict(event) for rule, event in findings.events.items()
+            {"run": run, "capability": capability, "rule": rule} | asdict(event)
+            for run, by_rule in findings.events.items()
+            for rule, event in by_rule.items()
         ],
         "verdict": findings.verdict,
-        "reason": findings.reason,
-        "signals": [
-            {
-                "name": f"{probe}/{metric}",
-                "verdict": findings.verdict,
-                "p": None,
-                "noise_floor": None if math.isnan(floor) else floor,
-            }
-            for probe, metric, floor in floors.median().reset_index().itertuples(index=False)
-        ],
-    }
-
-
-def _event_line(rule: str, event: Event) -> str:
-    if event.step is None:
-        return f"  {rule} rule: {'no event' if event.judged else 'not judged'}"
-    line = f"  {rule} rule: step {event.step:,} (the checkpoint before is {event.previous_step:,})"
-    return line if event.level is None else f"{line}, passing {event.level:.3g}"
-
-
-def _shown(value: float, form: str) -> str:
-    return "undefined" if math.isnan(value) else format(value, form)
-
-
-def _probe_lines(name: str, rows: pd.DataFrame, leadlag: pd.DataFrame) -> list[str]:
-    checkpoints, seeds = rows["step"].nunique(), rows["seeds"].max()
-    typical = rows.groupby("metric")["mean"].median().to_dict()
-    edges = f"{typical['edges']:,.0f} edges"
-    if not math.isnan(floor := rows.loc[rows["metric"] == "edges", "noise_floor"].median()):
-        edges += f" (noise floor {floor:,.0f})"
-    counts = (
-        f"{n} {noun}{'s' * int(n != 1)}"
-        for n, noun in [(checkpoints, "checkpoint"), (seeds, "seed")]
-    )
-    unexplained = _shown(typical["unexplained_variance"], ".1%")
-    lines = [
-        f"Probe {name}: {', '.join(counts)}{' (medians below)' if checkpoints > 1 else ''}",
-        f"  SAE: {unexplained} of held-out variance unexplained, "
-        f"L0 {typical['l0']:,.1f}, {typical['dead_share']:.1%} dead",
-        f"  Graph: {typical['nodes']:,.0f} nodes, {edges}",
-    ]
-    controls = [
-        f"{typical[f'{prefix}edges']:,.0f} edges {words}"
-        for prefix, words in [(SHUFFLE, "when shuffled"), (GAUSSIAN, "on Gaussian samples")]
-        if f"{prefix}edges" in typical
-    ]
-    if controls:
-        lines.append(f"  Controls: {', '.join(controls)}")
-    known = leadlag[leadlag["probe"] == name].dropna(subset="mean_r")
-    if len(known):
-        top = known.iloc[int(known["mean_r"].abs().argmax())]
-        lines.append(
-            f"  Largest lead-lag correlation: {top['mean_r']:+.2f}, "
-            f"{top['metric']} at lag {top['lag']}"
-        )
-    return lines
-
-
-def plain_summary(findings: Findings, folder: Path) -> str:
-    table = findings.aggregate
-    lines = [f"Verdict: {findings.verdict}. {findings.reason}", ""]
-    if findings.capability:
-        scores = table[(table["probe"] == MODEL_PROBE) & (table["metric"] == findings.capability)]
-        first, last = scores.iloc[0], scores.iloc[-1]
-        start = f"{findings.capability} of {first['run']}: {first['mean']:.3g}"
-        if len(scores) == 1:
-            lines.append(start)
-        else:
-            lines.append(
-                f"{start} at step {first['step']:,}, {last['mean']:.3g} at {last['step']:,}"
-            )
-            lines += [_event_line(rule, event) for rule, event in findings.events.items()]
-    for name, rows in table[table["probe"] != MODEL_PROBE].groupby("probe", sort=False):
-        lines += _probe_lines(str(name), rows, findings.leadlag)
-    paths = (folder / name for name in ("summary.json", "metrics.csv", "leadlag.csv", "figures"))
-    return "\n".join([*lines, "", "Results:", *(f"  {path}" for path in paths)])
+        "reason": reason_for(findings),
+        "test": findings.test,
+        "signals": _signals(findings),
+        "faults": [fault._asdict() for fault in findings.evidence.faults],
+        "notes": list(findings.evidence.notes),
+    } | ({"phases": phases} if phases else {})

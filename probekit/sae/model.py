@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import safetensors.torch
 import torch
@@ -30,13 +30,46 @@ class Weights(NamedTuple):
     decoder_bias: Tensor
 
 
+class Autoencoder(Protocol):
+    """What a probe needs of an SAE, whoever trained it."""
+
+    @property
+    def features(self) -> int: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def directions(self) -> Tensor:
+        """(features, width): what each feature adds to the reconstruction."""
+
+    def encode(self, x: Tensor) -> Tensor: ...
+
+    def decode(self, codes: Tensor) -> Tensor: ...
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        return self.decode(self.encode(x))
+
+
 @dataclass(frozen=True)
-class SAE:
+class SAE(Autoencoder):
     """Encodes and decodes in the units of the activations that it was trained on."""
 
     weights: Weights
     k: int | None = None
     """A TopK SAE keeps `k` codes, and subtracts the decoder's bias first. None is a ReLU SAE."""
+
+    @property
+    def features(self) -> int:
+        return len(self.weights.encoder)
+
+    @property
+    def device(self) -> torch.device:
+        return self.weights.encoder.device
+
+    @property
+    def directions(self) -> Tensor:
+        return self.weights.decoder
 
     def to(self, device: torch.device | str) -> Self:
         return type(self)(Weights(*(tensor.to(device) for tensor in self.weights)), self.k)

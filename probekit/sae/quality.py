@@ -5,45 +5,46 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
 from probekit.kernels import cores
+from probekit.moments import mean_of
 
-from .model import SAE
+from .model import Autoencoder
 
 CHUNK_CODES = 2**22
 Part = TypeVar("Part")
 
 
-def _by_chunk(sae: SAE, x: Tensor, work: Callable[[Tensor, Tensor], Part]) -> list[Part]:
-    """`work` on each chunk of `x` and its codes, which are computed where the SAE is."""
-    encoder = sae.weights.encoder
-    chunks = x.split(max(64, CHUNK_CODES // len(encoder)))
-    with cores(encoder.device) as lent:
-        return lent.map(lambda chunk: work(chunk, sae.encode(chunk.to(encoder.device))), chunks)
+def _by_chunk(sae: Autoencoder, x: Tensor, work: Callable[[Tensor], Part]) -> list[Part]:
+    """`work` on each chunk of `x`, moved to where the SAE is."""
+    chunks = x.split(max(64, CHUNK_CODES // max(sae.features, x.shape[1])))
+    with cores(sae.device) as lent:
+        return lent.map(lambda chunk: work(chunk.to(sae.device)), chunks)
 
 
-def sparse_codes(sae: SAE, x: Tensor) -> sparse.csr_array:
-    """(samples, features) codes, never all dense at once."""
-    parts = _by_chunk(sae, x, lambda _, codes: sparse.csr_array(codes.cpu().numpy()))
-    return sparse.vstack(parts, format="csr")
+def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:
+    """(samples, features) codes, never all dense at once. A signed code counts by its size."""
+    parts = _by_chunk(sae, x, lambda chunk: sparse.csr_array(sae.encode(chunk).cpu().numpy()))
+    codes: sparse.csr_array = sparse.vstack(parts, format="csr")
+    np.abs(codes.data, out=codes.data)
+    return codes
 
 
-def unexplained_variance(sae: SAE, x: Tensor) -> float:
+def unexplained_variance(sae: Autoencoder, x: Tensor) -> float:
     """Squared error over the squared distance from the mean of `x`; missing if `x` is constant."""
-    mean = torch.from_numpy(x.numpy().mean(0, dtype=np.float64))
+    mean = mean_of(x)
 
-    def squares(chunk: Tensor, codes: Tensor) -> tuple[float, float]:
-        error = (sae.decode(codes).cpu() - chunk).double()
-        return error.square().sum().item(), (chunk - mean).square().sum().item()
+    def squares(chunk: Tensor) -> tuple[float, float]:
+        error = (sae.reconstruct(chunk) - chunk).cpu().double()
+        return error.square().sum().item(), (chunk.cpu() - mean).square().sum().item()
 
     error, variance = map(sum, zip(*_by_chunk(sae, x, squares), strict=True))
     return float(error / variance) if variance else math.nan
 
 
-def quality(sae: SAE, codes: sparse.csr_array, held_out: Tensor) -> dict[str, float]:
+def quality(sae: Autoencoder, codes: sparse.csr_array, held_out: Tensor) -> dict[str, float]:
     """`sparsity` is the paper's name for the share of codes above zero."""
     samples, features = codes.shape
     return {

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from probekit.settings import Settings, by_kind
 
@@ -56,4 +56,37 @@ class Relu(Settings):
         return self.epochs * math.ceil(samples / self.batch_size)
 
 
-SaeSettings = Annotated[TopK | Relu, by_kind(TopK, Relu)]
+class SaeLens(Settings):
+    """Any architecture that SAELens trains, on activations scaled to a mean norm of √width."""
+
+    kind: Literal["saelens"] = "saelens"
+    architecture: str
+    """Such as `gated`, `jumprelu` or `batchtopk`."""
+    features: int = Field(default=512, ge=2, le=MAX_FEATURES)
+    steps: PositiveInt = 1000
+    batch_size: PositiveInt = 256
+    rate: PositiveFloat = 1e-3
+    options: dict[str, JsonValue] = {}
+    """For that architecture's SAELens configuration, such as `k` or `l1_coefficient`."""
+
+    def step_count(self, samples: int) -> int:
+        return self.steps
+
+
+class Pretrained(Settings):
+    """One SAELens SAE, which is used unchanged at every checkpoint."""
+
+    kind: Literal["pretrained"] = "pretrained"
+    source: str = Field(min_length=1)
+    """A folder; or, with `id`, a SAELens release or a Hub repository."""
+    id: str | None = None
+    centre: bool | None = None
+    """Whether it was trained on TransformerLens's centred weights. By default, as it says."""
+
+    def step_count(self, samples: int) -> int:
+        return 0
+
+
+SaeSettings = Annotated[
+    TopK | Relu | SaeLens | Pretrained, by_kind(TopK, Relu, SaeLens, Pretrained)
+]

@@ -74,7 +74,7 @@ def _centre_and_scale(x: Tensor, lent: Cores) -> tuple[Tensor, float]:
     return mean, scale
 
 
-def _batches(samples: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+def shuffled_batches(samples: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
     """Row numbers without end, reshuffled at each pass. All batches have one size."""
     size = min(size, samples)
     while True:
@@ -122,7 +122,7 @@ def train_topk(
         def scaled(rows: Tensor) -> Tensor:
             return x.index_select(0, rows).sub_(mean).div_(scale)
 
-        batches = map(scaled, _batches(len(x), settings.batch_size, generator))
+        batches = map(scaled, shuffled_batches(len(x), settings.batch_size, generator))
         starts = scaled(torch.randint(len(x), (settings.features,), generator=generator))
         weights = _initial_weights(starts, next(batches)[:64], k, generator)
         on_cpu = device.type == "cpu"

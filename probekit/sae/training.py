@@ -14,7 +14,7 @@ from probekit.settings import validated
 
 from .model import SAE
 from .relu import train_relu
-from .settings import SaeSettings, TopK
+from .settings import Relu, TopK
 from .topk import train_topk
 
 VERSION = 1
@@ -27,7 +27,7 @@ def _finite(x: Tensor) -> bool:
 
 def train(
     x: Tensor,
-    settings: SaeSettings,
+    settings: TopK | Relu,
     seed: int,
     device: torch.device,
     on_step: Callable[[], None] = lambda: None,

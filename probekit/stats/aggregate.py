@@ -10,7 +10,7 @@ def aggregate(table: pd.DataFrame) -> pd.DataFrame:
 
     `seeds` counts those with a value. With one, the floor and the interval are missing.
     """
-    values = table.groupby(["run", "probe", "metric", "step"], sort=False)["value"]
+    values = table.groupby(["run", "probe", "metric", "step"], sort=False, observed=True)["value"]
     result = values.agg(mean="mean", noise_floor="std", seeds="count").reset_index()
     result["ci95"] = Z_95 * result["noise_floor"] / result["seeds"] ** 0.5
     return result

@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from .settings import CapabilityKind, Jump, Threshold
+from .table import Values
 
-Values = NDArray[np.float64]
 # The first value alone may be three deviations low, and the noise is itself an estimate.
 NOISE_DEVIATIONS = 6
 # A loss spike is forgiven if it is this short beside the time that the level was already held.
@@ -25,15 +25,12 @@ class Curve:
     steps: NDArray[np.int64]
     values: Values
     kind: CapabilityKind
+    unit: int = 1
+    """100 for an accuracy in percent."""
 
     @property
     def sign(self) -> int:
         return -1 if self.kind == "loss" else 1
-
-    @property
-    def unit(self) -> int:
-        """100 for an accuracy in percent."""
-        return 100 if self.kind == "accuracy" and self.values.max(initial=0) > 1 else 1
 
 
 @dataclass(frozen=True)
@@ -45,8 +42,12 @@ class Event:
     level: float | None = None
     width: float | None = None
     """The steps from 10% to 90% of the rise, by linear interpolation."""
+    crossing: float | None = None
+    """The step at which the level is passed, by linear interpolation."""
     judged: bool = True
     """False where the series is too short, starts too late or ends too soon to say."""
+    starts_late: bool = False
+    ends_rising: bool = False
 
 
 def jump_event(curve: Curve, rule: Jump) -> Event:
@@ -56,7 +57,7 @@ def jump_event(curve: Curve, rule: Jump) -> Event:
         following = a[i + 1 : i + 1 + rule.hold]
         if (abs(following - a[i]) <= rule.tolerance + ROUNDING).all():
             if len(following) < rule.hold:
-                return Event(judged=False)
+                return Event(judged=False, ends_rising=True)
             return Event(int(curve.steps[i]), int(curve.steps[i - 1]))
     return Event(judged=len(a) >= rule.hold + 2)
 
@@ -80,35 +81,58 @@ def _width(curve: Curve, a: Values, event: int, best: float) -> float:
     return _crossing(curve.steps, a, top, high) - _crossing(curve.steps, a, foot, low)
 
 
-def _lasts(past: NDArray[np.bool_], hold: int) -> bool:
-    """Whether a series starts with `hold` values past the level, and only ever dips briefly."""
-    turns = np.flatnonzero(np.diff(past, append=True))
-    before, lengths = turns[::2] + 1, turns[1::2] - turns[::2]
-    brief = (lengths < hold) | (lengths <= FORGIVEN_SHARE * before)
-    return bool(len(past) >= hold and past[:hold].all() and brief.all())
+def _lasting_starts(past: NDArray[np.bool_], hold: int) -> NDArray[np.intp]:
+    """Where `hold` values in a row pass the level, and it only ever dips briefly afterwards."""
+    turns = np.flatnonzero(np.diff(past, prepend=True, append=True))
+    dips, returns = turns[::2], turns[1::2]
+    # A long dip is forgiven only from a start at or before this index.
+    lengths = returns - dips
+    latest = np.where(lengths < hold, np.inf, dips - lengths / FORGIVEN_SHARE)
+    limit = np.append(np.minimum.accumulate(latest[::-1])[::-1][1:], np.inf)[: len(dips)]
+    held = np.append(dips[1:], len(past))[: len(dips)] - returns >= hold
+    starts: NDArray[np.intp] = returns[held & (returns <= limit)]
+    return starts
 
 
-def threshold_event(curve: Curve, rule: Threshold) -> Event:
+def _floors(curve: Curve, hold: int) -> Values:
+    """The worst of each `hold` values in a row, with higher as better."""
+    floors: Values = sliding_window_view(curve.sign * curve.values, hold).min(axis=1)
+    return floors
+
+
+def shared_level(curves: list[Curve], rule: Threshold) -> float | None:
+    """For a study: halfway from where runs typically start to the best that any sustains."""
+    curves = [curve for curve in curves if len(curve.values) > rule.hold]
+    if len(curves) < 2:
+        return None
+    best = curves[0].sign * max(_floors(curve, rule.hold).max() for curve in curves)
+    return float(np.median([curve.values[0] for curve in curves]) + best) / 2
+
+
+def threshold_event(curve: Curve, rule: Threshold, shared: float | None = None) -> Event:
     """The first checkpoint from which the capability stays past the level."""
     a = curve.sign * curve.values
     if len(a) <= rule.hold:
         return Event(judged=False)
-    floors = sliding_window_view(a, rule.hold).min(axis=1)
-    least_gain = NOISE_DEVIATIONS * _noise(a) + ROUNDING
+    floors = _floors(curve, rule.hold)
+    least_gain, too_late = NOISE_DEVIATIONS * _noise(a) + ROUNDING, False
     if rule.level is None:
-        level, too_late = (a[0] + floors.max()) / 2, False
+        level = (a[0] + floors.max()) / 2 if shared is None else curve.sign * shared
         if curve.kind == "accuracy":
             least_gain = max(least_gain, rule.min_gain * curve.unit - ROUNDING)
             too_late = a[0] > (1 - rule.min_gain + ROUNDING) * curve.unit
+        too_late |= shared is not None and a[0] - level >= least_gain / 2
     else:
         level = curve.sign * rule.level
         too_late = a[0] >= level
     if too_late:
-        return Event(level=rule.level, judged=False)
+        return Event(level=rule.level, judged=False, starts_late=True)
     past = a >= level
-    for i in (np.flatnonzero(past[1:] & ~past[:-1]) + 1).tolist():
-        if _lasts(past[i:], rule.hold) and (best := floors[i:].max()) - a[0] >= least_gain:
+    bests = np.maximum.accumulate(floors[::-1])[::-1]
+    for i in _lasting_starts(past, rule.hold).tolist():
+        if bests[i] - a[0] >= least_gain:
             steps = int(curve.steps[i]), int(curve.steps[i - 1])
-            return Event(*steps, float(curve.sign * level), _width(curve, a, i, best))
-    rising_at_the_end = past[-1] and a[-1] - a[0] >= least_gain
-    return Event(level=rule.level, judged=not rising_at_the_end)
+            width, crossing = _width(curve, a, i, bests[i]), _crossing(curve.steps, a, i, level)
+            return Event(*steps, float(curve.sign * level), width, crossing)
+    rising = bool(past[-1] and a[-1] - a[0] >= least_gain)
+    return Event(level=rule.level, judged=not rising, ends_rising=rising)

@@ -1,63 +1,83 @@
 """Kumar and Herlitz's lead-lag table: rₖ = corr(ΔM at t − k, ΔA at t), averaged by Fisher's z.
 
-SAE seeds share one training run, so the interval measures SAE noise alone and is not a test.
+SAE seeds share one training run, so the interval measures SAE noise alone and is not a test. In a
+study the mean is over runs.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from .aggregate import Z_95
-from .events import Values
-from .settings import GAUSSIAN, MODEL_PROBE, SHUFFLE
+from .grid import grids, news
+from .table import Name, Traces, Values
 
 COLUMNS = ["probe", "metric", "lag", "mean_r", "ci_low", "ci_high", "p_corrected", "seeds"]
+PAPERS_BAR = 0.5
 FEWEST_PAIRS = 3
 # Changes that differ by less than this share of the values are rounding, so count as constant.
 ROUNDING = 1e-12
 LARGEST_R = 1 - 1e-12
 
 
-def signal_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that could lead a capability: neither the model's own scores nor the controls."""
-    return table[
-        (table["probe"] != MODEL_PROBE) & ~table["metric"].str.startswith((GAUSSIAN, SHUFFLE))
-    ]
-
-
-def lagged_correlation(metric: Values, capability: Values, lag: int) -> float:
-    """Over the changes that both series have. NaN if either's are constant, or too few."""
-    earlier, later = np.diff(metric)[:-lag], np.diff(capability)[lag:]
+def lagged_correlations(metrics: Values, capability: Values, lag: int) -> Values:
+    """For each column of `metrics`, over the changes it has. NaN if constant, or too few."""
+    earlier, later = np.diff(metrics, axis=0)[:-lag], np.diff(capability)[lag:, None]
     known = np.isfinite(earlier) & np.isfinite(later)
-    if known.sum() < FEWEST_PAIRS:
-        return math.nan
-    for changes, series in (earlier, metric), (later, capability):
-        if np.ptp(changes[known]) <= ROUNDING * np.nanmax(abs(series)):
-            return math.nan
-    return float(np.corrcoef(earlier[known], later[known])[0, 1])
+    pairs = known.sum(0)
+    defined, units = pairs >= FEWEST_PAIRS, []
+    for changes, series in (earlier, metrics), (later, capability[:, None]):
+        kept = np.where(known, changes, 0)
+        centred = (kept - kept.sum(0) / np.maximum(pairs, 1)) * known
+        size = np.linalg.norm(centred, axis=0)
+        defined &= size > ROUNDING * np.sqrt(pairs) * np.fmax.reduce(abs(series), initial=0)
+        units.append(centred / np.where(defined, size, 1))
+    return np.where(defined, (units[0] * units[1]).sum(0), np.nan)
 
 
-def fisher_mean(correlations: list[float]) -> tuple[float, float, float]:
+def fisher_mean(correlations: Values) -> tuple[float, float, float]:
     """The mean correlation and its 95% interval, both taken in z and transformed back."""
-    if not correlations:
+    if not len(correlations):
         return math.nan, math.nan, math.nan
     z = np.arctanh(np.clip(correlations, -LARGEST_R, LARGEST_R))
     reach = Z_95 * z.std(ddof=1) / math.sqrt(len(z)) if len(z) > 1 else math.nan
     return math.tanh(z.mean()), math.tanh(z.mean() - reach), math.tanh(z.mean() + reach)
 
 
-def leadlag(table: pd.DataFrame, capability: "pd.Series[float]", max_lag: int) -> pd.DataFrame:
-    """A row for each probe, metric and lag. A lag counts that probe's own checkpoints.
+def _by_seed(
+    traces: Traces, target: Name, names: list[Name], max_lag: int
+) -> Iterable[tuple[Name, Values]]:
+    """Each signal's (lags, seeds) correlations in one run."""
+    for steps, capability, members in grids(traces, traces[target], names):
+        seeds = [news(traces[name], steps, traces[name].by_seed) for name in members]
+        columns = np.hstack(seeds)
+        r = np.array([lagged_correlations(columns, capability, k + 1) for k in range(max_lag)])
+        ends = np.cumsum([each.shape[1] for each in seeds])
+        yield from zip(members, np.split(r, ends[:-1], axis=1), strict=True)
 
-    `capability` is indexed by step. `p_corrected` is missing: the paper's method gives no valid p.
-    """
+
+def _over_seeds(r: Values) -> Values:
+    z = np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R))
+    with np.errstate(invalid="ignore"):
+        mean: Values = np.tanh(np.nansum(z, axis=1) / np.isfinite(z).sum(1))
+    return mean[:, None]
+
+
+def leadlag(
+    runs: list[Traces], target: Name | None, names: list[Name], max_lag: int
+) -> pd.DataFrame:
+    """A row for each signal and lag. A lag counts that signal's own checkpoints."""
+    found: dict[Name, list[Values]] = defaultdict(lambda: [np.empty((max_lag, 0))])
+    for traces in runs:
+        if target is not None and target in traces:
+            for name, r in _by_seed(traces, target, names, max_lag):
+                found[name].append(r if len(runs) == 1 else _over_seeds(r))
     rows = []
-    for (probe, metric), group in signal_rows(table).groupby(["probe", "metric"], sort=False):
-        by_seed = group.pivot(index="step", columns="seed", values="value").sort_index()
-        target = np.asarray(capability.reindex(by_seed.index), np.float64)
-        for lag in range(1, max_lag + 1):
-            found = [lagged_correlation(seed, target, lag) for seed in by_seed.to_numpy(float).T]
-            defined = [r for r in found if not math.isnan(r)]
-            rows.append((probe, metric, lag, *fisher_mean(defined), math.nan, len(defined)))
+    for name in names:
+        for lag, r in enumerate(np.hstack(found[name]), start=1):
+            defined = r[np.isfinite(r)]
+            rows.append((*name, lag, *fisher_mean(defined), math.nan, len(defined)))
     return pd.DataFrame(rows, columns=COLUMNS)

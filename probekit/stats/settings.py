@@ -9,10 +9,18 @@ from probekit.settings import Settings
 
 COLUMNS = ("run", "step", "probe", "seed", "metric", "value")
 MODEL_PROBE = "model"
-"""The `probe` of rows that describe the model itself. They have no seed."""
-GAUSSIAN, SHUFFLE = "gaussian_", "shuffle_"
-"""What the metrics of the two controls start with."""
-CapabilityKind = Literal["accuracy", "loss"]
+"""The `probe` of the capabilities and losses: what can be seen without looking inside."""
+PLAIN_PROBE = "plain"
+"""The `probe` of signals that need no SAE and no site, and of the columns of a user's table."""
+HINDSIGHT_PROBE, SPECTRUM_PROBE = UNTESTED_PROBES = "hindsight", "spectrum"
+"""Never tested: measures that use the final checkpoint, and spectra, which are for figures."""
+RESERVED_PROBES = (MODEL_PROBE, PLAIN_PROBE, *UNTESTED_PROBES)
+GAUSSIAN, SHUFFLE, FLOOR = CONTROLS = "gaussian_", "shuffle_", "floor_"
+"""What the metrics of the controls start with."""
+SAMPLE_METRICS = ("effective_rank", "cka")
+"""A probe's metrics that need no SAE."""
+CapabilityKind = Literal["accuracy", "loss", "score"]
+"""An accuracy is a share or a percentage, a loss falls, and a score rises on any scale."""
 
 
 class Rule(Settings):
@@ -42,6 +50,8 @@ class Jump(Rule):
 class Analysis(Settings):
     capability: str | None = None
     """By default, the first that the adapter measures."""
+    kind: CapabilityKind | None = None
+    """By default, as the adapter says, or else as the capability's name and values suggest."""
     rule: Literal["threshold", "jump"] = "threshold"
     """Both rules are reported. The verdict follows this one."""
     threshold: Threshold = Threshold()

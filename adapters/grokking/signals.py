@@ -1,0 +1,90 @@
+"""The Fourier signals, sorted by whether they may be tested.
+
+`fourier` reads only the checkpoint at hand. `progress_measures` takes its key frequencies from the
+final checkpoint, as the paper does, so it explains a run afterwards and is never tested.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from probekit.adapter import OwnSignal
+from probekit.stats.settings import HINDSIGHT_PROBE, SPECTRUM_PROBE
+
+from .fourier import OPERATIONS, Circuit, component_norms, frequency_norms, gini, key_frequencies
+from .one_layer import OneLayerTransformer
+from .settings import GrokkingSettings
+
+VERSION = 1
+
+
+def names_for(settings: GrokkingSettings) -> list[str]:
+    if settings.task.operation not in OPERATIONS:
+        return []
+    return ["fourier"] + ["progress_measures"] * (settings.architecture.kind == "one_layer")
+
+
+def _circuit(model: Any, keys: list[int]) -> Circuit:
+    return Circuit(model.module, model.task, model.examples["all"], keys)
+
+
+def _current(model: Any) -> dict[str, float]:
+    module, modulus = model.module, model.task.modulus
+    found = {"embed_gini": gini(component_norms(module.embedding, modulus))}
+    if not isinstance(module, OneLayerTransformer):
+        return found
+    norms = frequency_norms(module.neuron_logit_map, modulus)
+    # Early on, all frequencies pass the paper's bar, so the strongest few stand in for the keys.
+    circuit = _circuit(
+        model, (norms.argsort(descending=True)[: max(1, min(5, len(norms) // 4))] + 1).tolist()
+    )
+    return found | {
+        "neuron_logit_gini": gini(component_norms(module.neuron_logit_map, modulus)),
+        "current_restricted_loss": circuit.restricted_loss(),
+        "current_excluded_loss": circuit.excluded_loss(),
+    }
+
+
+def _spectra(model: Any) -> dict[str, float]:
+    maps = {"embed": model.module.embedding, "neuron_logit": model.module.neuron_logit_map}
+    return {
+        f"{name}_norm_{k}": norm
+        for name, matrix in maps.items()
+        for k, norm in enumerate(frequency_norms(matrix, model.task.modulus).tolist(), start=1)
+    }
+
+
+def _ablations(model: Any) -> dict[str, float]:
+    circuit = _circuit(model, [])
+    return {
+        f"ablated_loss_{k}": circuit.loss_without([k]) for k in range(1, circuit.modulus // 2 + 1)
+    }
+
+
+def own_signals(name: str, final: Callable[[], Any], final_hash: str) -> list[OwnSignal]:
+    """`final` loads the last checkpoint."""
+    if name == "fourier":
+        return [OwnSignal(_current, (name, VERSION))]
+    keys: list[int] = []
+
+    def hindsight(model: Any) -> dict[str, float]:
+        keys.extend([] if keys else key_frequencies(final().module, model.task.modulus))
+        circuit = _circuit(model, keys)
+        fits = circuit.trig_variance_explained()
+        return {
+            "restricted_loss": circuit.restricted_loss(),
+            "excluded_loss": circuit.excluded_loss(),
+            "single_frequency_neurons": circuit.single_frequency_neurons(),
+            "trig_variance_explained": fits.mean().item(),
+            "least_trig_variance_explained": fits.min().item(),
+        }
+
+    def final_keys(model: Any) -> dict[str, float]:
+        found = key_frequencies(model.module, model.task.modulus)
+        return {f"key_frequency_{place}": k for place, k in enumerate(found, start=1)}
+
+    return [
+        OwnSignal(hindsight, (name, VERSION, final_hash), HINDSIGHT_PROBE),
+        OwnSignal(final_keys, ("key_frequencies", VERSION), HINDSIGHT_PROBE, last_only=True),
+        OwnSignal(_spectra, ("spectra", VERSION), SPECTRUM_PROBE),
+        OwnSignal(_ablations, ("ablations", VERSION), SPECTRUM_PROBE, last_only=True),
+    ]

@@ -1,0 +1,196 @@
+"""The hook interface on any torch module: its sites are found by running it."""
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from probekit.adapter import Batch, Inputs, Model
+from probekit.errors import ProbekitError, blaming
+from probekit.hooks import Tap, evaluating, log_odds, read_gradients, read_sites
+
+from ..language.exam import Exam
+from ..language.reader import Reader
+from .lens import is_bridge
+
+PATTERN = re.compile(r"blocks\.\d+\.attn\.hook_pattern")
+# A bridge has these around every part, as well as the usual names.
+PLUMBING = (".hook_in", ".hook_out")
+
+
+class Shape(NamedTuple):
+    positions: int
+    width: int
+
+
+def candidates(module: nn.Module) -> dict[str, nn.Module]:
+    """A TransformerLens model's hook points, or else every submodule."""
+    hooks = getattr(module, "hook_dict", None)
+    return dict(hooks) if hooks else {name: each for name, each in module.named_modules() if name}
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """(inputs, positions, width). A convolution's channels are its width."""
+    return x[:, None] if x.ndim == 2 else x.flatten(2).mT if x.ndim == 4 else x
+
+
+def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    device = next(module.parameters()).device
+    takes_mask = (
+        is_bridge(module) or "attention_mask" in inspect.signature(module.forward).parameters
+    )
+    options = (
+        {"attention_mask": mask.long().to(device)}
+        if takes_mask and mask is not None and not mask.all()
+        else {}
+    )
+    with blaming("the model's forward pass failed"):
+        output = module(inputs.to(device), **options)
+    logits: Tensor = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+    return logits
+
+
+@torch.no_grad()
+def find_sites(module: nn.Module, example: Tensor) -> tuple[dict[str, Shape], Any]:
+    """The sites with a row for each input, in the order of the pass; and the model's output."""
+    is_hooked, known, trials = hasattr(module, "hook_dict"), candidates(module), []
+    # Two batch sizes tell the batch's axis from another of the same length.
+    for count in 2, 3:
+        shapes: dict[str, Shape] = {}
+
+        def note(
+            name: str, found: dict[str, Shape], count: int, _: nn.Module, __: Any, output: Any
+        ) -> None:
+            x = output[0] if isinstance(output, tuple | list) and output else output
+            fits = (
+                isinstance(x, Tensor)
+                and x.is_floating_point()
+                and 1 < x.ndim <= (3 if is_hooked else 4)
+            )
+            if fits and len(x) == count:
+                found.setdefault(name, Shape(*as_rows(x).shape[1:]))
+
+        with ExitStack() as hooks, evaluating(module):
+            for name, each in known.items():
+                hooks.enter_context(each.register_forward_hook(partial(note, name, shapes, count)))
+            output = run_module(module, example[[0] * count])
+        trials.append(shapes)
+    return {
+        name: shape for name, shape in trials[0].items() if trials[1].get(name) == shape
+    }, output
+
+
+def _tap(module: nn.Module, site: str) -> Tap:
+    return Tap(candidates(module)[site])
+
+
+def pattern_sites(module: nn.Module) -> list[str]:
+    return [name for name in candidates(module) if PATTERN.fullmatch(name)]
+
+
+def _patterns(module: nn.Module, inputs: Inputs) -> Iterator[Tensor]:
+    taps = {site: _tap(module, site) for site in pattern_sites(module)}
+    for tokens in inputs.tokens.split(8):
+        yield torch.cat(list(read_sites(taps, partial(run_module, module, tokens)).values()), dim=1)
+
+
+class TextModule(Reader):
+    """A module from tokens to the logits of each next token."""
+
+    def __init__(self, module: nn.Module, exam: Exam | None = None) -> None:
+        self._module, self.exam = module, exam
+
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
+    def tap(self, site: str) -> Tap:
+        return _tap(self.module, site)
+
+    def logits(self, inputs: Inputs, targets: Inputs | None = None) -> Tensor:
+        return run_module(self.module, *inputs)
+
+    def attention(self, inputs: Inputs) -> Iterator[Tensor]:
+        return _patterns(self.module, inputs)
+
+
+def logits_for(output: Any, targets: Tensor) -> Tensor:
+    """The logits that go with `targets`. With one class to an input, those of the last position."""
+    if isinstance(output, Tensor) and output.ndim == 3 and targets.ndim == 1:
+        output = output[:, -1]
+    if (
+        not isinstance(output, Tensor)
+        or output.shape[1:-1] != targets.shape[1:]
+        or output.ndim != targets.ndim + 1
+    ):
+        shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise ProbekitError(
+            f"model.data: the model gives {shape}, which are no logits for targets of {tuple(targets.shape)}"
+        )
+    if not 0 <= targets.min() <= targets.max() < output.shape[-1]:
+        raise ProbekitError(
+            f"model.data: the targets must be classes from 0 to {output.shape[-1] - 1}"
+        )
+    return output
+
+
+class DataModule(Model):
+    """A module that reads the user's own tensors."""
+
+    def __init__(
+        self, module: nn.Module, inputs: Tensor, targets: Tensor | None, batch_size: int
+    ) -> None:
+        self._module, self.inputs, self.targets, self.batch_size = (
+            module,
+            inputs,
+            targets,
+            batch_size,
+        )
+
+    @property
+    def module(self) -> nn.Module:
+        return self._module
+
+    def _batches(
+        self, sites: Sequence[str], inputs: Inputs
+    ) -> Iterator[tuple[dict[str, Tap], slice]]:
+        taps = {site: _tap(self.module, site) for site in sites}
+        return (
+            (taps, slice(start, start + self.batch_size))
+            for start in range(0, len(inputs.mask), self.batch_size)
+        )
+
+    def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
+        for taps, rows in self._batches(sites, inputs):
+            read = read_sites(taps, partial(run_module, self.module, inputs.tokens[rows]))
+            yield Batch({site: as_rows(x) for site, x in read.items()}, inputs.mask[rows])
+
+    def _scored(self, rows: slice) -> tuple[Tensor, Tensor]:
+        assert self.targets is not None
+        logits = logits_for(run_module(self.module, self.inputs[rows]), self.targets[rows])
+        return logits.flatten(0, -2).float(), self.targets[rows].flatten().to(logits.device)
+
+    def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
+        for taps, rows in self._batches(sites, inputs):
+            read = read_gradients(taps, lambda rows=rows: log_odds(*self._scored(rows)))  # type: ignore[misc]
+            yield Batch({site: as_rows(x) for site, x in read.items()}, inputs.mask[rows])
+
+    def attention(self, inputs: Inputs) -> Iterator[Tensor]:
+        return _patterns(self.module, inputs)
+
+    @torch.no_grad()
+    def capabilities(self) -> dict[str, float]:
+        if self.targets is None:
+            return {}
+        hits = loss = 0.0
+        for start in range(0, len(self.inputs), self.batch_size):
+            logits, targets = self._scored(slice(start, start + self.batch_size))
+            hits += (logits.argmax(-1) == targets).sum().item()
+            loss += F.cross_entropy(logits.cpu().double(), targets.cpu(), reduction="sum").item()
+        return {"accuracy": hits / self.targets.numel(), "loss": loss / self.targets.numel()}

@@ -1,0 +1,52 @@
+"""`probekit.analyze`: the statistics alone, on numbers that the user already has. No torch."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from probekit.curves.reading import Source, read_curves
+from probekit.errors import ProbekitError, at, suggestion
+from probekit.record import analysis_record
+from probekit.report.publish import check_folder
+from probekit.result import Result
+from probekit.settings import validated
+from probekit.stats.findings import find
+from probekit.stats.settings import Analysis
+from probekit.stats.table import resolve
+
+
+def analyze(
+    table: Source,
+    target: str,
+    *,
+    step: str | None = None,
+    run: str | None = None,
+    level: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Result:
+    """Finds the event in `target`, and tests whether any other curve leads it.
+
+    `table` is a DataFrame, or the path of a log or of a folder of them. `step` names a table's step
+    column, `run` keeps one run, and `level` sets the threshold rule's. Other keywords are those of
+    a recipe's `analysis` block, such as `rule="jump"`. Files are written only if `out` is given.
+    """
+    given = settings | {"capability": target}
+    if level is not None:
+        given["threshold"] = dict(settings.get("threshold", {})) | {"level": level}
+    chosen = validated(Analysis, given, "analyze")
+    folder = None if out is None else Path(out).expanduser()
+    if folder is not None:
+        check_folder(folder, replaces_a_run=False)
+    evidence = read_curves(table, step)
+    if run is not None:
+        if run not in evidence.runs:
+            raise ProbekitError(f'no run "{run}"; {suggestion(run, evidence.runs)}')
+        evidence = replace(evidence, table=evidence.table[evidence.table["run"] == run])
+    with at("target"):
+        resolve(target, evidence.names)
+    result = Result(find(evidence, chosen), folder)
+    if folder is not None:
+        result.write(analysis_record(chosen, evidence.table))
+    return result

@@ -1,0 +1,48 @@
+"""What a table's columns are, from their names."""
+
+import re
+from collections.abc import Iterable
+
+from probekit.stats.table import words_of
+
+# In order of trust. W&B's `Step` and `_step` count its own calls, so a trainer's step comes first.
+STEP_NAMES = (
+    ("global step", "training step", "train step", "trainer step", "optimizer step"),
+    ("step", "steps", "training steps", "train steps", "num steps", "step number"),
+    ("iteration", "iterations", "iter", "iter num", "update", "updates", "num updates"),
+    ("checkpoint", "ckpt", "revision"),
+    ("_step",),
+    ("epoch", "epochs"),
+)
+COUNTER_RANK = STEP_NAMES.index(("_step",))
+LABELS = {
+    "run": ("run", "run id", "run name"),
+    "config": ("config", "configuration"),
+    "probe": ("probe",),
+    "seed": ("seed",),
+    "metric": ("metric", "tag", "key", "variable", "signal"),
+}
+WANDB_BAND = ("__MIN", "__MAX")
+PERCENT_UNIT = re.compile(r"\s*[(\[]?\s*%\s*[)\]]?$")
+
+
+def spoken(name: str) -> str:
+    return " ".join(words_of(name))
+
+
+def step_rank(name: str, chosen: str | None = None) -> int | None:
+    """Lower for a likelier training step; None for a column that is no step."""
+    name = name.rpartition(" - ")[2]
+    if chosen is not None:
+        return 0 if name.casefold() == chosen.casefold() else None
+    spellings = {name} if name == "_step" else {spoken(name), spoken(name.rpartition("/")[2])}
+    return next((rank for rank, known in enumerate(STEP_NAMES) if spellings & {*known}), None)
+
+
+def is_label(name: str) -> bool:
+    return any(spoken(name) in names for names in LABELS.values())
+
+
+def labelled(names: Iterable[str], role: str) -> str | None:
+    by_words = {spoken(name): name for name in names}
+    return next((by_words[each] for each in LABELS[role] if each in by_words), None)

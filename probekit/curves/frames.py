@@ -1,0 +1,198 @@
+"""A table's curves. It may have a column for each metric, a row for each value, or W&B's layout."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probekit.errors import ProbekitError, at, suggestion
+from probekit.stats.table import Values
+
+from .cells import Cells
+from .columns import COUNTER_RANK, LABELS, PERCENT_UNIT, WANDB_BAND, labelled, spoken, step_rank
+from .log import Log, Logged, is_bookkeeping
+
+SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average", "avg", "best", "max", "min")
+WANDB_NOTE = (
+    "Steps are W&B's own counter, which is the training step only if you logged with step=. "
+    "If you didn't, export your trainer's step too, such as train/global_step."
+)
+
+
+def _named_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    if any(name not in (None, "line") for name in frame.index.names):
+        frame = frame.reset_index(drop=any(name in frame for name in frame.index.names))
+    frame = frame.set_axis([str(name).strip() for name in frame], axis=1)
+    frame = frame.loc[:, (frame.columns != "") & frame.notna().any().to_numpy()]
+    for name, count in Counter(frame.columns).items():
+        if count > 1:
+            raise ProbekitError(f'{count} columns are named "{name}"; rename or remove one')
+    return frame.dropna(how="all")
+
+
+def _step_column(names: list[str], chosen: str | None) -> str:
+    ranks = {name: rank for name in names if (rank := step_rank(name, chosen)) is not None}
+    if not ranks:
+        hint = suggestion(chosen or "step", names) if names else "the table has no rows"
+        raise ProbekitError(f"no column holds the step; name it with --step: {hint}")
+    return min(ranks, key=ranks.__getitem__)
+
+
+def _data_rows(frame: pd.DataFrame, step: str) -> pd.DataFrame:
+    """Without comments, repeats of the header, and totals."""
+    if frame[step].dtype.kind in "iuf":
+        return frame
+    words = frame[step].astype("str").str.strip().str.lower()
+    first = frame.iloc[:, 0]
+    skipped = words.isin([step.lower(), *SUMMARY_ROWS])
+    if first.dtype.kind not in "biuf":
+        lead = first.astype("str").str.strip().str.lower()
+        skipped |= lead.str.startswith("#") | (words.isna() & lead.isin(SUMMARY_ROWS))
+    return frame[~skipped] if skipped.any() else frame
+
+
+def _wandb_panels(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A chart's export has the x axis, and then a `run - metric` column for each line."""
+    shared = [name for name in frame.columns if " - " not in name]
+    panels: dict[str, dict[str, str]] = {}
+    for name in frame.columns:
+        run, dash, metric = name.rpartition(" - ")
+        if dash and not name.endswith(WANDB_BAND):
+            panels.setdefault(run, {})[name] = metric
+    for run, columns in panels.items():
+        own = [name for name in columns if columns[name] not in shared]
+        yield run, frame[shared + own].dropna(how="all", subset=own).rename(columns=columns)
+
+
+def _is_wandb_chart(names: list[str]) -> bool:
+    lines = [name for name in names if " - " in name]
+    return any(name.endswith(WANDB_BAND) for name in lines) or (
+        len(lines) == len(names) - 1 > 0 and step_rank(names[0]) is not None
+    )
+
+
+def _groups(labels: dict[str, "pd.Series[str]"], rows: int) -> dict[Any, Any]:
+    if not labels:
+        return {(): np.arange(rows)}
+    found = pd.DataFrame(labels).groupby(list(labels), sort=False).indices
+    keyed = {key if isinstance(key, tuple) else (key,): rows for key, rows in found.items()}
+    return dict(sorted(keyed.items(), key=lambda item: item[1][0]))
+
+
+def _check_same_steps(cells: Cells, step: str, chosen: str | None, steps: Values) -> None:
+    for name in cells.frame.columns:
+        if name != step and step_rank(name, chosen) == step_rank(step, chosen):
+            if (abs(cells.steps(name) - steps) > 0).any():
+                raise ProbekitError(f'"{step}" and "{name}" differ; choose one with --step')
+
+
+def _check_one_series(
+    cells: Cells, words: list[str], groups: dict[Any, Any], steps: Values
+) -> None:
+    """A column of words that tells repeated steps apart shows several series, not a restart."""
+    for rows in groups.values() if words else ():
+        repeats = len(rows) - len(np.unique(steps[rows]))
+        for name in words if repeats > len(rows) / 4 else ():
+            labels = cells.labels(name).iloc[rows]
+            pairs = pd.MultiIndex.from_arrays([labels, steps[rows]])
+            if labels.nunique() <= len(rows) / 3 and pairs.is_unique and labels.ne("").all():
+                raise ProbekitError(
+                    f'steps repeat for each "{name}"; if it names runs, call that column run, '
+                    "and otherwise give each metric a column of its own"
+                )
+
+
+def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -> Log:
+    names, log = list(frame.columns), Log()
+    step = _step_column(names, chosen)
+    cells = Cells(_data_rows(frame, step))
+    steps = cells.steps(step)
+    _check_same_steps(cells, step, chosen, steps)
+    if chosen is None and (step_rank(step) == COUNTER_RANK or (from_wandb and step == "Step")):
+        log.notes.append(WANDB_NOTE)
+    roles = {role: name for role in LABELS if (name := labelled(names, role))}
+    value = next((name for name in names if spoken(name) == "value"), None)
+    is_long = value is not None and "metric" in roles
+    if not is_long:
+        # In a wide table these are ordinary names for a column of numbers.
+        roles = {role: name for role, name in roles.items() if role not in ("metric", "probe")}
+    labels = {role: cells.labels(name) for role, name in roles.items()}
+    others = [name for name in names if name != step and name not in roles.values()]
+    measured = (
+        [value]
+        if is_long and value
+        else [n for n in others if not is_bookkeeping(n) and step_rank(n) is None]
+    )
+    columns = {name: cells.numbers(name) for name in measured}
+    numeric = {name: values for name, values in columns.items() if values is not None}
+    words = [name for name in columns if name not in numeric]
+    if words:
+        log.notes.append(f"Columns that don't hold numbers are left out: {', '.join(words[:10])}.")
+    if np.isnan(steps).any():
+        lost = np.isnan(steps) & np.any(
+            [np.isfinite(values) for values in numeric.values()], axis=0
+        )
+        if lost.any() and not (from_wandb or "_step" in names):
+            raise ProbekitError(f"{cells.place(int(lost.argmax()), step)}: values with no step")
+        if lost.any():
+            log.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
+    groups = {
+        key: kept
+        for key, rows in _groups(labels, len(steps)).items()
+        if len(kept := rows[np.isfinite(steps[rows])])
+    }
+    _check_one_series(cells, words, groups, steps)
+    keys = [dict(zip(labels, key, strict=True)) for key in groups]
+    # In our own table a seed is an SAE's. Anywhere else it tells runs apart.
+    of_sae = "probe" in roles
+    identities = {
+        tuple(key.get(role, "") for role in ("run", "config", "seed")[: 3 - of_sae]) for key in keys
+    }
+    shared = Counter(identity[0] for identity in identities)
+    for key, rows in zip(keys, groups.values(), strict=True):
+        name = key.get("run", "")
+        if "run" in roles and not name:
+            raise ProbekitError(f"{cells.place(rows[0], roles['run'])}: the run has no name")
+        if shared[name] > 1:
+            seed = f"seed {key['seed']}" if key.get("seed") and not of_sae else ""
+            name = " ".join(filter(None, (key.get("config"), name, seed)))
+        name = name or run
+        if key.get("config"):
+            log.configs[name] = key["config"]
+        own_steps = steps[rows].astype(np.int64)
+        for column, values in numeric.items():
+            metric = key["metric"] if is_long else column
+            if is_long and not of_sae and is_bookkeeping(metric):
+                continue
+            plain, own = PERCENT_UNIT.sub("", metric), values[rows]
+            if plain != metric and (
+                cells.is_plain(column) or not cells.text(column).str.endswith("%").any()
+            ):
+                own = own / 100
+            with at(f'column "{roles.get("seed")}"'):
+                sae_seed = _seed(key.get("seed", "")) if of_sae else None
+            log.curves.append(
+                Logged(name, plain or metric, own_steps, own, key.get("probe") or None, sae_seed)
+            )
+    return log
+
+
+def _seed(text: str) -> int | None:
+    digits = text.removesuffix(".0")
+    if digits and not digits.isdecimal():
+        raise ProbekitError(f'"{text}" is not a whole number')
+    return int(digits) if digits else None
+
+
+def read_frame(frame: pd.DataFrame, run: str, step: str | None) -> Log:
+    """`run` names the run if the table doesn't. `step` names the step's column."""
+    is_chart = _is_wandb_chart([str(name) for name in frame.columns if name != ""])
+    frame = _named_columns(frame)
+    if not is_chart:
+        return _read(frame, run, step, from_wandb=False)
+    log = Log()
+    for name, panel in _wandb_panels(frame):
+        log.extend(_read(panel, name, step, from_wandb=True))
+    return log

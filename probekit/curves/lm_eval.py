@@ -1,0 +1,83 @@
+"""Results of lm-evaluation-harness, a file for each checkpoint, in its older or current format."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from probekit.errors import ProbekitError
+from probekit.steps import step_in, without_step
+
+from .log import Log, gathered
+
+
+def _arguments(result: dict[str, Any]) -> dict[str, Any]:
+    given = (result.get("config") or {}).get("model_args") or {}
+    if isinstance(given, str):
+        return dict(pair.strip().partition("=")[::2] for pair in given.split(","))
+    return dict(given)
+
+
+def _parts(path: object) -> list[str]:
+    """Last first. The harness writes a model's path as one folder name, with `__` for `/`."""
+    return re.split(r"[/\\]|__", str(path or ""))[::-1]
+
+
+def _step(file: PurePath, result: dict[str, Any]) -> int | None:
+    arguments = _arguments(result)
+    revisions = arguments.get("revision"), (result.get("config") or {}).get("model_revision")
+    places = *revisions, arguments.get("peft"), arguments.get("pretrained"), file.with_suffix("")
+    steps = (step_in(part) for place in places for part in _parts(place))
+    return next((step for step in steps if step is not None), None)
+
+
+def _model(result: dict[str, Any]) -> str:
+    arguments = _arguments(result)
+    parts = _parts(arguments.get("peft") or arguments.get("pretrained"))[::-1]
+    return "/".join(filter(None, map(without_step, parts[-3:])))
+
+
+def _scores(result: dict[str, Any]) -> Iterator[tuple[str, object, float]]:
+    """Each score's name, shots and value. The current format adds a filter: `acc,none`."""
+    for task, scores in result["results"].items():
+        shots = (result.get("n-shot") or {}).get(
+            task, (result.get("config") or {}).get("num_fewshot")
+        )
+        for key, value in scores.items():
+            if type(value) in (int, float) and not key.partition(",")[0].endswith("_stderr"):
+                yield f"{task}/{key.removesuffix(',none')}", shots, value
+
+
+def read_lm_eval(results: dict[PurePath, dict[str, Any]], run: str) -> Log:
+    """`results` is by each file's path within the folder that was given."""
+    steps, log = {file: _step(file, result) for file, result in results.items()}, Log()
+    if unplaced := [file for file, step in steps.items() if step is None]:
+        if len(results) == 1:
+            steps[unplaced[0]] = 0
+        elif len(unplaced) == len(results):
+            raise ProbekitError(
+                "no result says its step; put it in each file's name, as in step1000.json"
+            )
+        else:
+            names = ", ".join(file.name for file in unplaced[:5])
+            log.notes.append(f"Results that don't say their step are left out: {names}.")
+    points: dict[tuple[str, str, int], tuple[float, float, PurePath]] = {}
+    shots_of: dict[tuple[str, str], object] = {}
+    for file, result in results.items():
+        if (step := steps[file]) is None:
+            continue
+        name, date = _model(result) or run, float(result.get("date") or 0)
+        for metric, shots, value in _scores(result):
+            if shots_of.setdefault((name, metric), shots) != shots:
+                raise ProbekitError(
+                    f"{metric} is {shots}-shot in {file} and {shots_of[name, metric]}-shot "
+                    "elsewhere; point at the folder of one setting"
+                )
+            earlier = points.setdefault((name, metric, step), (date, value, file))
+            if earlier[0] == date and earlier[1] != value:
+                raise ProbekitError(
+                    f"{earlier[2]} and {file} both give {metric} at step {step:,}; remove one"
+                )
+            points[name, metric, step] = max(earlier, (date, value, file))
+    log.curves += gathered((*key, points[key][1]) for key in sorted(points))
+    return log

@@ -1,0 +1,83 @@
+"""Numbers as people type them: decimal commas, grouped thousands, percentages and `10k`."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from probekit.errors import ProbekitError
+from probekit.stats.table import Values
+
+Mark = Literal[".", ","]
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "\u2013", "\u2014", "?")
+INFINITE = ("inf", "+inf", "-inf", "infinity", "-infinity", "#div/0!", "#num!")
+PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+SPACERS = "[ \t\u00a0\u202f\u2009'\u2019_]"
+EXPONENTS = {"%": "e-2", "k": "e3", "m": "e6"}
+EVIDENCE_ROWS = 5000
+
+
+def _either_way(mark: str) -> str:
+    """`1,234` could be a fraction or a thousand."""
+    return rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}[%km]?"
+
+
+def _grouped(group: str, mark: str) -> str:
+    return rf"[-+]?[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?:[{mark}]\d*)?[%km]?"
+
+
+def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """Lower case, without spacers, and missing where the cell says so."""
+    text = cells.astype("str").str.lower().str.replace(SPACERS, "", regex=True)
+    text = text.str.replace("\u2212", "-")
+    return text.mask(text.isin(MISSING + INFINITE))
+
+
+def marks_shown(text: "pd.Series[str]") -> set[Mark]:
+    """The decimal marks that some cell can only be read with."""
+    text, shown = text.dropna(), set[Mark]()
+    text = text.iloc[:: max(1, len(text) // EVIDENCE_ROWS)]
+    pairs: tuple[tuple[Mark, Mark], ...] = (".", ","), (",", ".")
+    for mark, group in pairs:
+        decimal = text.str.fullmatch(rf"[-+]?\d*[{mark}]\d+(?:e[-+]?\d+)?[%km]?")
+        telling = decimal & ~text.str.fullmatch(_either_way(mark))
+        telling |= text.str.fullmatch(_grouped(group, mark)) & ~text.str.fullmatch(
+            _either_way(group)
+        )
+        if telling.any():
+            shown.add(mark)
+    return shown
+
+
+def parse(text: "pd.Series[str]", elsewhere: set[Mark], whole: bool = False) -> Values:
+    """NaN where a cell is missing or no number. `elsewhere` has the marks that the file shows.
+
+    In a column of `whole` numbers, a mark before three digits groups thousands.
+    """
+    marks = marks_shown(text)
+    if len(marks) == 2:
+        raise ProbekitError("some cells have a decimal point and some a decimal comma; use one")
+    if not marks and whole:
+        marks = {"."} if text.str.contains(",").any() else {","}
+        if marks == {","} and elsewhere == {"."} and not text.str.contains(r"\.\d*[1-9]").any():
+            marks = elsewhere
+    marks = marks or elsewhere
+    if len(marks) != 1 and (doubtful := text[text.str.fullmatch(_either_way(","))]).size:
+        raise ProbekitError(
+            f'"{doubtful.iloc[0]}" could have a decimal comma or a thousands separator; '
+            "save it with a decimal point and no separator"
+        )
+    mark, group = (",", ".") if marks == {","} else (".", ",")
+    text = text.mask(text.str.fullmatch(_grouped(group, mark)), text.str.replace(group, ""))
+    text = text.str.replace(mark, ".")
+    percent = text.str.endswith("%")
+    for suffix, exponent in EXPONENTS.items() if whole else [("%", EXPONENTS["%"])]:
+        text = text.str.replace(f"{suffix}$", exponent, regex=True)
+    values: Values = (
+        text.where(text.str.fullmatch(PLAIN))
+        .astype("float64[pyarrow]")
+        .to_numpy(float, na_value=np.nan)
+    )
+    if percent.any() and (values[~percent.to_numpy()] > 1).any():
+        raise ProbekitError("some cells have a % sign and others, above 1, have none; use one form")
+    return values

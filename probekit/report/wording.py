@@ -1,0 +1,221 @@
+"""Findings in plain words."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from probekit.errors import printable
+from probekit.stats.events import Event
+from probekit.stats.findings import Findings, Question
+from probekit.stats.leadlag import PAPERS_BAR
+from probekit.stats.one_run import checkpoints_needed
+from probekit.stats.phases import phases_of
+from probekit.stats.settings import GAUSSIAN, SHUFFLE
+from probekit.stats.table import Name
+from probekit.stats.verdict import USEFUL_EFFECT, Judgement
+
+LISTED = 8
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def strongest(findings: Findings) -> list[Judgement]:
+    """The signals that were tested, by p and then by effect."""
+    tested = (each for each in findings.judgements if not math.isnan(each.p))
+    return sorted(
+        tested, key=lambda each: (each.verdict != "predictive", each.p, -abs(each.effect))
+    )
+
+
+def _untested_reason(findings: Findings) -> str:
+    runs = findings.evidence.runs.values()
+    if all(len(trace.steps) == 1 for traces in runs for trace in traces.values()):
+        return "With one checkpoint, emergence can't be judged."
+    if findings.question is None:
+        return (
+            "This model has no measured capability, so emergence can't be judged. Give it a "
+            "logged curve or a function, and name that in analysis.capability."
+        )
+    if findings.verdict == "no_emergence":
+        return "The capability did not emerge, so no signal could lead it."
+    return (
+        "Emergence can't be judged: the checkpoints must start before the rise, and go on for "
+        f"{findings.settings.threshold.hold} after it to show that it lasts."
+    )
+
+
+def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
+    enough = min(each.enough or 0 for each in undecided)
+    if findings.test == "many_runs":
+        return f"About {enough:,} runs, with several seeds for each configuration, would be enough."
+    lags = findings.settings.max_lag
+    if enough == checkpoints_needed(lags):
+        return (
+            f"With {counted(lags, 'lag')}, it takes {enough:,} checkpoints for even a perfect lead "
+            "to stand out from chance. A study of many runs would do too."
+        )
+    return f"About {enough:,} checkpoints would be enough, or a study of many runs."
+
+
+def reason_for(findings: Findings) -> str:
+    if findings.test is None:
+        return _untested_reason(findings)
+    if not findings.judgements:
+        return "The capability emerged, but there is no signal to test: losses only set the bar."
+    by_verdict = Counter(each.verdict for each in findings.judgements)
+    lags, total = counted(findings.settings.max_lag, "checkpoint"), len(findings.judgements)
+    where = f"within {lags} in this run" if findings.test == "one_run" else "across runs"
+    parts = []
+    if found := by_verdict["predictive"]:
+        parts.append(
+            f"{found:,} of {counted(total, 'signal')} led the capability {where}, beyond what the "
+            "capability and the losses already told."
+        )
+    else:
+        parts.append(f"The capability emerged, and no signal is shown to lead it {where}.")
+    if ruled_out := by_verdict["not_predictive"]:
+        parts.append(
+            f"For {ruled_out:,} of {total:,}, a correlation of {USEFUL_EFFECT} is ruled out."
+        )
+    if undecided := [each for each in findings.judgements if each.verdict == "cannot_tell"]:
+        parts.append(f"For {len(undecided):,} of {total:,}, the data can't tell.")
+        parts.append(_what_would_settle(findings, undecided))
+    if findings.test == "one_run" and findings.verdict != "cannot_tell":
+        parts.append("This is about this run alone; a study of many runs says whether it holds.")
+    return " ".join(parts)
+
+
+def _event_line(rule: str, event: Event) -> str:
+    if event.step is None:
+        return f"  {rule} rule: {'no event' if event.judged else 'not judged'}"
+    line = f"  {rule} rule: step {event.step:,} (the checkpoint before is {event.previous_step:,})"
+    return line if event.level is None else f"{line}, passing {event.level:.3g}"
+
+
+def capability_lines(findings: Findings, question: Question) -> list[str]:
+    if len(question.events) > 1:
+        found = [by_rule[findings.settings.rule] for by_rule in question.events.values()]
+        steps, configs = (
+            [e.step for e in found if e.step is not None],
+            {o.config for o in question.outcomes},
+        )
+        line = f"{question.target}: {len(steps):,} of {len(found):,} runs emerged, in {counted(len(configs), 'configuration')}"
+        if steps:
+            line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
+        return [line + ("; the rest are kept as censored" if 0 < len(steps) < len(found) else "")]
+    ((run, events),) = question.events.items()
+    steps, _, values = (traces := findings.evidence.runs[run])[question.target]
+    start = f"{question.target} of {run}: {values[0]:.3g}"
+    if len(steps) == 1:
+        return [start]
+    lines = [f"{start} at step {steps[0]:,}, {values[-1]:.3g} at {steps[-1]:,}"]
+    lines += [_event_line(rule, event) for rule, event in events.items()]
+    if phases := phases_of(traces):
+        ends = (
+            f"{name.replace('_', ' ')} until {step:,}" for name, step in phases._asdict().items()
+        )
+        lines.append(f"  phases: {', '.join(ends)}")
+    return lines
+
+
+def judgement_line(each: Judgement) -> str:
+    line = (
+        f"{each.name}: {each.verdict}. Its {each.reading} has {each.effect:+z.2f} "
+        f"[{each.ci_low:+z.2f}, {each.ci_high:+z.2f}], p = {each.p:.2g}"
+    )
+    if each.verdict == "predictive":
+        line += f", {each.lead_steps:,.0f} steps ahead"
+    for adds, other in (
+        (each.adds_to_rank, "effective rank"),
+        (each.adds_to_gaussian, "Gaussian control"),
+    ):
+        if adds is not None:
+            line += f"; {'adds' if adds else 'not shown to add'} to the {other}"
+    return line
+
+
+def papers_line(findings: Findings) -> str | None:
+    known = findings.leadlag.dropna(subset="mean_r")
+    if not len(known):
+        return None
+    top = known.iloc[int(known["mean_r"].abs().argmax())]
+    above = len(
+        known.loc[known["mean_r"].abs() > PAPERS_BAR, ["probe", "metric"]].drop_duplicates()
+    )
+    return (
+        f"The paper's table: the largest correlation is {top['mean_r']:+.2f}, for "
+        f"{Name(top['probe'], top['metric'])} at lag {top['lag']}. Its bar of {PAPERS_BAR}, which is "
+        f"no test, would call {counted(above, 'signal')} predictive."
+    )
+
+
+def typical_values(findings: Findings, probe: str) -> dict[str, float]:
+    """The median of each of a probe's metrics, over checkpoints and runs."""
+    found = {}
+    for name in findings.evidence.names:
+        if name.probe == probe:
+            values = [
+                traces[name].mean for traces in findings.evidence.runs.values() if name in traces
+            ]
+            found[name.metric] = float(np.median(np.concatenate(values))) if values else math.nan
+    return found
+
+
+def sae_probes(findings: Findings) -> list[str]:
+    names = set(findings.evidence.names)
+    needed = ("edges", "nodes", "l0", "dead_share", "unexplained_variance")
+    probes = dict.fromkeys(name.probe for name in findings.evidence.names)
+    return [probe for probe in probes if all(Name(probe, metric) in names for metric in needed)]
+
+
+def probe_lines(findings: Findings, probe: str) -> list[str]:
+    typical = typical_values(findings, probe)
+    traces = [
+        each[name]
+        for each in findings.evidence.runs.values()
+        if (name := Name(probe, "edges")) in each
+    ]
+    checkpoints, seeds = sum(len(t.steps) for t in traces), traces[0].by_seed.shape[1]
+    edges = f"{typical['edges']:,.0f} edges"
+    if seeds > 1:
+        edges += f" (noise floor {np.nanmedian(np.concatenate([t.spread for t in traces])):,.0f})"
+    unexplained = typical["unexplained_variance"]
+    lines = [
+        f"Probe {probe}: {counted(checkpoints, 'checkpoint')}, {counted(seeds, 'seed')}{' (medians below)' if checkpoints > 1 else ''}",
+        f"  SAE: {'undefined' if math.isnan(unexplained) else format(unexplained, '.1%')} of held-out variance unexplained, "
+        f"L0 {typical['l0']:,.1f}, {typical['dead_share']:.1%} dead",
+        f"  Graph: {typical['nodes']:,.0f} nodes, {edges}",
+    ]
+    controls = [
+        f"{typical[f'{prefix}edges']:,.0f} edges {words}"
+        for prefix, words in [(SHUFFLE, "when shuffled"), (GAUSSIAN, "on Gaussian samples")]
+        if f"{prefix}edges" in typical
+    ]
+    return lines + ([f"  Controls: {', '.join(controls)}"] if controls else [])
+
+
+def plain_summary(findings: Findings, folder: Path | None) -> str:
+    evidence = findings.evidence
+    lines = [f"Verdict: {findings.verdict}. {reason_for(findings)}", ""]
+    if evidence.faults:
+        lines.append(f"Left out as faulty: {counted(len(evidence.faults), 'checkpoint')}")
+        lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in evidence.faults]
+    lines += [f"Note: {note}" for note in evidence.notes]
+    if findings.question:
+        lines += capability_lines(findings, findings.question)
+    if tested := strongest(findings):
+        lines.append(
+            "Strongest signals (correlation beyond the capability and losses, 95% interval):"
+        )
+        lines += [f"  {judgement_line(each)}" for each in tested[:LISTED]]
+    lines += filter(None, [papers_line(findings)])
+    for probe in sae_probes(findings):
+        lines += probe_lines(findings, probe)
+    if folder is not None:
+        names = ("summary.json", "signals.csv", "metrics.csv", "leadlag.csv", "figures")
+        lines += ["", "Results:", *(f"  {folder / n}" for n in names if (folder / n).exists())]
+    return printable("\n".join(lines).rstrip())

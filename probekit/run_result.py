@@ -1,0 +1,86 @@
+"""What a recipe gives back: a `Result`, with the SAEs and graphs behind it."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from probekit.errors import ProbekitError, suggestion
+from probekit.graph.model import Graph
+from probekit.jobs import Job
+from probekit.probing import features_of, load_sae
+from probekit.report.graph_figure import draw_graph
+from probekit.report.publish import csv_bytes
+from probekit.result import Result
+from probekit.sae.model import Autoencoder
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RunResult(Result):
+    folder: Path
+    _jobs: dict[str, dict[str, list[Job]]]
+    """By run and probe."""
+    _device: torch.device
+
+    def _job(self, probe: str, step: int | None, seed: int | None, run: str | None) -> Job:
+        if run is not None and run not in self._jobs:
+            raise ProbekitError(f'no run "{run}"; {suggestion(run, self._jobs)}')
+        probes = self._jobs[run] if run else next(iter(self._jobs.values()))
+        if probe not in probes:
+            raise ProbekitError(f'no probe "{probe}"; {suggestion(probe, probes)}')
+        jobs = probes[probe]
+        wanted = jobs[-1].step if step is None else step, jobs[0].seed if seed is None else seed
+        for job in jobs:
+            if (job.step, job.seed) == wanted and not job.is_gaussian:
+                return job
+        raise ProbekitError(f"probe {probe} has no step {wanted[0]} with seed {wanted[1]}")
+
+    def sae(
+        self, probe: str, step: int | None = None, seed: int | None = None, run: str | None = None
+    ) -> Autoencoder:
+        """By default, at the last checkpoint, for the first seed, in the first run."""
+        return load_sae(self._job(probe, step, seed, run), torch.device("cpu"))
+
+    def graph(
+        self, probe: str, step: int | None = None, seed: int | None = None, run: str | None = None
+    ) -> Graph:
+        """By default, at the last checkpoint, for the first seed, in the first run."""
+        return features_of(self._job(probe, step, seed, run), self._device).graph
+
+    @functools.cached_property
+    def _last_graphs(self) -> dict[str, Graph]:
+        """Of the first run's probes that export theirs, or that have no timeline to draw."""
+        probes = next(iter(self._jobs.values()))
+        return {
+            name: self.graph(name)
+            for name, jobs in probes.items()
+            if jobs[0].probe.graphml or jobs[0].step == jobs[-1].step
+        }
+
+    def _draw(self) -> dict[str, Figure]:
+        figures, (run, probes) = super()._draw(), next(iter(self._jobs.items()))
+        for name, jobs in probes.items():
+            if jobs[0].step == jobs[-1].step:
+                rows = self.aggregate[self.aggregate["run"] == run]
+                figures[f"{name}_graph"] = draw_graph(self._last_graphs[name], name, rows)
+        return figures
+
+    def _files(self) -> dict[str, bytes]:
+        files = super()._files()
+        rows = [
+            (run, name, job.step, job.seed, job.sae.path.relative_to(self.folder).as_posix())
+            for run, probes in self._jobs.items()
+            for name, jobs in probes.items()
+            for job in jobs
+            if not job.is_gaussian
+        ]
+        files["saes.csv"] = csv_bytes(
+            pd.DataFrame(rows, columns=["run", "probe", "step", "seed", "folder"])
+        )
+        for name, jobs in next(iter(self._jobs.values())).items():
+            if jobs[0].probe.graphml:
+                files[f"graphs/{name}.graphml"] = self._last_graphs[name].graphml()
+        return files

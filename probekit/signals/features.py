@@ -1,0 +1,115 @@
+"""One SAE's features on a probe's samples, and matching them with another SAE's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from probekit.graph.build import Firings, build_graph, firings_of
+from probekit.graph.model import Graph
+from probekit.graph.settings import GraphSettings
+from probekit.kernels import Floats, Ints, kernel
+from probekit.sae.model import Autoencoder
+from probekit.sae.quality import sparse_codes
+from probekit.stats.settings import FLOOR
+
+LEAST_SIMILARITY = 0.5
+
+
+class Matching(NamedTuple):
+    partners: Ints
+    """For each feature, the other SAE's that it is, or −1."""
+    similarities: Floats
+    """Of the matched ones."""
+
+
+@kernel
+def _nearest(
+    own: tuple[Ints, Ints, Floats], other: tuple[Ints, Ints, Floats], count: int
+) -> tuple[Ints, Floats, Ints]:
+    """Each row's and each column's largest entry in own · other, a row at a time."""
+    (starts, samples, codes), (other_starts, features, other_codes) = own, other
+    best, size = np.zeros(len(starts) - 1, np.int64), np.zeros(len(starts) - 1, np.float32)
+    back, back_size = np.zeros(count, np.int64), np.zeros(count, np.float32)
+    row = np.zeros(count, np.float32)
+    for feature in range(len(starts) - 1):
+        row[:] = 0
+        for at in range(starts[feature], starts[feature + 1]):
+            for entry in range(other_starts[samples[at]], other_starts[samples[at] + 1]):
+                row[features[entry]] += codes[at] * other_codes[entry]
+        for candidate in range(count):
+            if row[candidate] > size[feature]:
+                best[feature], size[feature] = candidate, row[candidate]
+            if row[candidate] > back_size[candidate]:
+                back[candidate], back_size[candidate] = feature, row[candidate]
+    return best, size, back
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Each part is computed when first asked for."""
+
+    sae: Autoencoder
+    x: Tensor
+    settings: GraphSettings
+    seed: int
+    gradients: Callable[[], Tensor] | None = None
+    """Of the log-odds of the right answer, at the same samples."""
+    _matchings: dict[int, Matching] = field(default_factory=dict)
+
+    @cached_property
+    def codes(self) -> sparse.csr_array:
+        """(samples, features)"""
+        return sparse_codes(self.sae, self.x)
+
+    @cached_property
+    def firings(self) -> Firings:
+        return firings_of(self.codes, self.settings)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return build_graph(self.firings, self.settings, self.seed)
+
+    @cached_property
+    def alive(self) -> NDArray[np.bool_]:
+        return np.bincount(self.codes.indices, minlength=self.sae.features) > 0
+
+    @cached_property
+    def _unit_codes(self) -> sparse.csr_array:
+        codes = self.codes
+        sizes = np.sqrt(np.bincount(codes.indices, codes.data.astype(np.float64) ** 2))
+        data = (codes.data / sizes[codes.indices]).astype(np.float32)
+        return sparse.csr_array((data, codes.indices, codes.indptr), codes.shape)
+
+    def matched_with(self, other: "Features") -> Matching:
+        """Two features are one if each is the other's nearest by the cosine of their codes.
+
+        Codes on the same samples can be compared though the model has rotated its activations.
+        """
+        if id(other) not in self._matchings:
+            pair = self._unit_codes.T.tocsr(), other._unit_codes
+            own, theirs = ((each.indptr, each.indices, each.data) for each in pair)
+            best, size, back = _nearest(own, theirs, other.sae.features)
+            kept = (back[best] == np.arange(len(best))) & (size >= LEAST_SIMILARITY)
+            self._matchings[id(other)] = Matching(np.where(kept, best, -1), size[kept])
+        return self._matchings[id(other)]
+
+
+class Neighbours(NamedTuple):
+    """Both are of the next seed, so that a shared start can't make `before` look closer."""
+
+    before: Features | None
+    """At the checkpoint before."""
+    beside: Features | None
+    """At the same checkpoint, which gives the noise floor. None if there is one seed."""
+
+    def compared(self, compare: Callable[[Features], dict[str, float]]) -> dict[str, float]:
+        """`compare` with `before`; and with `beside`, as the floor."""
+        found = compare(self.before) if self.before else {}
+        floors = compare(self.beside) if self.beside else {}
+        return found | {f"{FLOOR}{name}": value for name, value in floors.items()}

@@ -1,0 +1,298 @@
+"""The many-run test: among runs still waiting, does a signal tell which will emerge first?
+
+The run is the unit. A signal's level and slope are ranked within each cell of a look, and
+correlated with the cell's scores. Two things must hold, each against the largest statistic over all
+signals and looks when runs are permuted within their cells:
+
+- it adds: the correlation survives regressing both sides on the capability and the losses so far
+  (Freedman and Lane's permutation of residuals);
+- it is no echo: the correlation survives taking off the share of the capability that the signal
+  shows over the whole runs. A clean copy of a noisy capability passes the first, but not this.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from .aggregate import Z_95
+from .history import READINGS, readings
+from .landmarks import GONE_BY_HORIZON, Look, looks, surely_later
+from .outcomes import Outcome
+from .table import Name, Steps, Trace, Traces, Values
+from .verdict import (
+    ALPHA,
+    USEFUL_EFFECT,
+    Judgement,
+    basis_of,
+    fisher_z,
+    interval,
+    share_at_least,
+    unit_residuals,
+)
+from .yardsticks import yardsticks
+
+PERMUTATIONS = 1999
+CHUNK_VALUES = 2**22
+FEWEST_FREE = 5
+"""The degrees of freedom that a look must have left."""
+# Fieller, Hartley and Pearson (1957): the variance of z for a rank correlation is 1.06 / (n − 3).
+RANK_VARIANCE = 1.06
+POWER = 0.8
+ECHO_POINTS = 200
+MOST_PAIRED = 2000
+COLUMNS = [
+    "probe",
+    "metric",
+    "reading",
+    "landmark",
+    "runs",
+    "lead_steps",
+    "raw_effect",
+    "effect",
+    "ci_low",
+    "ci_high",
+    "p_corrected",
+]
+
+
+class ManyRuns(NamedTuple):
+    judgements: list[Judgement]
+    landmarks: pd.DataFrame
+    """Every test, a row each."""
+
+
+class Ranked(NamedTuple):
+    """A look with its columns: two readings for each name, as centred ranks within cells."""
+
+    look: Look
+    signals: Values
+    without_echo: Values
+    known: Values
+    """An orthonormal basis of the capability's and the losses' columns."""
+    coverage: Values
+    """The share of rows in which each column has a value."""
+
+    @property
+    def free(self) -> int:
+        return len(self.look.cells) - int(self.look.cells[-1] + 1) - self.known.shape[1] - 2
+
+
+def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[Values]:
+    """For each look, (rows, names, 2)."""
+    who, when = np.concatenate([e.runs for e in every]), np.concatenate([e.steps for e in every])
+    found, order = np.full((len(who), len(names), 2), np.nan), np.argsort(who, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(who[order])) + 1):
+        traces = runs[who[rows[0]]]
+        for column, name in enumerate(names):
+            if name in traces:
+                found[rows, column] = readings(traces[name], when[rows])
+    return np.split(found, np.cumsum([len(look.runs) for look in every])[:-1])
+
+
+def _ranks(values: Values, cells: Steps) -> Values:
+    """From −½ to ½ within each cell; 0 where missing. Single precision makes ties of rounding."""
+    flat = values.reshape(len(cells), -1)
+    scale = np.fmax.reduce(abs(flat), initial=np.finfo(float).tiny)
+    groups = pd.DataFrame((flat / scale).astype(np.float32)).groupby(cells)
+    ranks = (groups.rank().to_numpy(float) - 0.5) / groups.transform("count").to_numpy().clip(1)
+    return np.nan_to_num(ranks - 0.5)
+
+
+def _echoes(runs: list[Traces], target: Name, names: list[Name], outcomes: list[Outcome]) -> Values:
+    """How much each signal moves with the capability, beyond what its run and the step explain."""
+    ends = [(traces[target].steps[0], traces[target].steps[-1]) for traces in runs]
+    steps = np.linspace(np.min(ends), np.max(ends), ECHO_POINTS)
+    configs = [outcome.config for outcome in outcomes]
+
+    def sampled(trace: Trace | None) -> Values:
+        if trace is None:
+            return np.full(ECHO_POINTS, np.nan)
+        return np.interp(steps, trace.steps, trace.mean, left=np.nan, right=np.nan)
+
+    def centred(name: Name) -> Values:
+        table = pd.DataFrame([sampled(traces.get(name)) for traces in runs])
+        left = (table - table.groupby(configs).transform("mean")).to_numpy()
+        return np.nan_to_num(
+            left - np.nansum(left, 1)[:, None] / np.isfinite(left).sum(1).clip(1)[:, None]
+        )
+
+    capability = centred(target)
+    return np.array([np.vdot(centred(name), capability) for name in names]) / (
+        np.vdot(capability, capability) or 1
+    )
+
+
+def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
+    """(draws, columns) z values without the echo, and beyond what is known."""
+    none = each.known[:, :0]
+    alone = unit_residuals(scores, none).T @ unit_residuals(each.without_echo, none)
+    beyond = unit_residuals(residuals, each.known).T @ unit_residuals(each.signals, each.known)
+    return fisher_z(alone) * math.sqrt(each.free + each.known.shape[1]), fisher_z(
+        beyond
+    ) * math.sqrt(each.free)
+
+
+def _null(ranked: list[Ranked], run_count: int) -> Values:
+    """(2, draws): the largest of each statistic, with runs permuted within their cells."""
+    generator, largest = np.random.default_rng(0), []
+    chunk = max(1, CHUNK_VALUES // max(len(each.signals) for each in ranked))
+    for start in range(0, PERMUTATIONS, chunk):
+        draws = min(chunk, PERMUTATIONS - start)
+        # Landmarks share a draw, since they see the same runs. The windows each need their own.
+        by_run, sizes = generator.random((draws, run_count)), []
+        for each in ranked:
+            look = each.look
+            keys = (
+                by_run[:, look.runs] if look.landmark else generator.random((draws, len(look.runs)))
+            )
+            order = np.argsort(keys + look.cells, axis=1).T
+            residual = look.score - each.known @ (each.known.T @ look.score)
+            sizes.append(np.abs(_statistics(each, look.score[order], residual[order])).max(2))
+        largest.append(np.max(sizes, axis=0))
+    return np.hstack(largest)
+
+
+def _p(null: Values, z: Values) -> Values:
+    return (1 + len(null) * share_at_least(null, abs(z))) / (1 + len(null))
+
+
+def _on_common_scale(each: Ranked) -> float:
+    """The largest correlation that the look's scores allow, given their ties.
+
+    Effects are divided by it, so that censoring can't make a useful signal look useless.
+    """
+    ranks = _ranks(each.look.score, each.look.cells)[:, 0]
+    sizes = np.bincount(each.look.cells)
+    untied = math.sqrt(((sizes - 1 / sizes) / 12).sum())
+    return float(ranks @ each.look.score / np.linalg.norm(each.look.score) / untied)
+
+
+def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome]) -> pd.DataFrame:
+    look, score = each.look, each.look.score[:, None]
+    alone, beyond = (z[0] for z in _statistics(each, score, score))
+    p = np.where(alone * beyond > 0, np.maximum(_p(null[0], alone), _p(null[1], beyond)), 1)
+    r, none = np.tanh(beyond / math.sqrt(each.free)), each.known[:, :0]
+    # A column with nothing left to add has no effect, and no doubt about that.
+    has_more = unit_residuals(each.signals, each.known).any(0)
+    low, high = interval(r, has_more * math.sqrt(RANK_VARIANCE / each.free))
+    raw = (unit_residuals(score, none).T @ unit_residuals(each.signals, none))[0]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        scale = np.where(each.coverage > 0, _on_common_scale(each) * np.sqrt(each.coverage), np.nan)
+    ahead = [
+        outcomes[run].time - step
+        for run, step, own in zip(look.runs, look.steps, look.score, strict=True)
+        if outcomes[run].emerged and (look.landmark or own < 0)
+    ]
+    effects = np.clip(np.array([raw, r, low, high]) / scale, -1, 1)
+    labels = [(*name, reading) for name in names for reading in READINGS]
+    return pd.DataFrame(labels, columns=COLUMNS[:3]).assign(
+        landmark="next" if look.landmark is None else f"{look.landmark:.0%}",
+        runs=len(np.unique(look.runs)),
+        lead_steps=np.median(ahead).round(),
+        **dict(zip(COLUMNS[6:10], effects, strict=True)),
+        p_corrected=np.where(each.coverage > 0, p, np.nan),
+    )
+
+
+def _concordance(look: Look, ranks: Values, outcomes: list[Outcome]) -> float:
+    """Harrell's C, within cells."""
+    agreeing = pairs = 0.0
+    for rows in np.split(np.arange(len(ranks)), np.flatnonzero(np.diff(look.cells)) + 1):
+        rows = rows[:: -(-len(rows) // MOST_PAIRED)]
+        own = [outcomes[run] for run in look.runs[rows]]
+        later = (
+            surely_later(np.array([o.time for o in own]), np.array([o.emerged for o in own]))
+            if look.landmark
+            else look.score[rows, None] > look.score[rows]
+        )
+        agreeing += (np.sign(ranks[rows, None] - ranks[rows])[later] + 1).sum() / 2
+        pairs += later.sum()
+    return agreeing / pairs if pairs else math.nan
+
+
+def runs_needed(signals: int, scores: int, outcomes: list[Outcome]) -> int:
+    """For a useful effect to be found with the usual power at the last landmark."""
+    tests = max(signals, 1) * len(READINGS) * 5
+    z = ndtri(1 - ALPHA / 2 / tests) + ndtri(POWER)
+    free = RANK_VARIANCE * (max(z, 2 * Z_95) / math.atanh(USEFUL_EFFECT)) ** 2
+    used = len(READINGS) * scores + len({outcome.config for outcome in outcomes}) + 2
+    events = max(1, sum(outcome.emerged for outcome in outcomes)) / len(outcomes)
+    needed = (free / (1 - (1 - events) ** 3) + used) / (1 - GONE_BY_HORIZON * events)
+    return 10 * math.ceil(max(needed, 1.5 * len(outcomes)) / 10)
+
+
+def many_runs(
+    runs: list[Traces], outcomes: list[Outcome], scores: list[Name], names: list[Name]
+) -> ManyRuns:
+    """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
+    enough = runs_needed(len(names), len(scores), outcomes)
+    judged = {name: Judgement(name, "cannot_tell", enough=enough) for name in names}
+    every, ranked = looks(outcomes) if names else [], []
+    if every:
+        echoes = _echoes(runs, scores[0], names, outcomes)[:, None]
+        for look, x, seen in zip(
+            every, *(_readings(runs, n, every) for n in (names, scores)), strict=True
+        ):
+            own, without_echo, known = (
+                _ranks(v, look.cells) for v in (x, x - echoes * seen[:, :1], seen)
+            )
+            ranked.append(
+                Ranked(look, own, without_echo, basis_of(known), np.isfinite(x).mean(0).ravel())
+            )
+    ranked = [each for each in ranked if each.free >= FEWEST_FREE]
+    # The windows count a run many times, so they can't make up for too few runs.
+    if not any(each.look.landmark for each in ranked):
+        return ManyRuns(list(judged.values()), pd.DataFrame(columns=COLUMNS))
+    null = _null(ranked, len(runs))
+    table = pd.concat([_tests(each, null, names, outcomes) for each in ranked], ignore_index=True)
+    shape = len(ranked), len(names), len(READINGS)
+    numbers = {key: table[key].to_numpy(float).reshape(shape) for key in COLUMNS[5:]}
+    present = {name for traces in runs for name in traces}
+
+    def survives(column: int, beside: Name | None) -> bool | None:
+        if beside is None:
+            return None
+        extras = _readings(runs, [beside], [each.look for each in ranked])
+        for each, extra, p in zip(ranked, extras, numbers["p_corrected"][:, column], strict=True):
+            known = basis_of(np.hstack([each.known, _ranks(extra, each.look.cells)]))
+            own = each.signals[:, 2 * column : 2 * column + 2]
+            score = each.look.score[:, None]
+            beyond = _statistics(Ranked(each.look, own, own, known, each.coverage), score, score)[1]
+            if (np.maximum(p, _p(null[1], beyond[0])) <= ALPHA).any():
+                return True
+        return False
+
+    for column, name in enumerate(names):
+        own = {key: values[:, column] for key, values in numbers.items()}
+        p, measured = own["p_corrected"], np.isfinite(own["effect"])
+        if not measured.any():
+            continue
+        best = np.lexsort((-abs(own["effect"]).ravel(), p.ravel()))[0]
+        index, reading = divmod(int(best), len(READINGS))
+        found = replace(
+            judged[name],
+            **{key: own[key].flat[best] for key in COLUMNS[5:10]},
+            p=p.flat[best],
+            reading=READINGS[reading],
+            concordance=_concordance(
+                ranked[index].look, ranked[index].signals[:, 2 * column + reading], outcomes
+            ),
+        )
+        if found.p <= ALPHA:
+            rank, gaussian = (survives(column, other) for other in yardsticks(name, present))
+            found = replace(
+                found,
+                verdict="predictive",
+                lead_steps=own["lead_steps"][p <= ALPHA].max(),
+                enough=None,
+                adds_to_rank=rank,
+                adds_to_gaussian=gaussian,
+            )
+        elif max(own["ci_high"][measured].max(), -own["ci_low"][measured].min()) < USEFUL_EFFECT:
+            found = replace(found, verdict="not_predictive", enough=None)
+        judged[name] = found
+    return ManyRuns(list(judged.values()), table)

@@ -1,0 +1,168 @@
+"""The one-run test: do a signal's changes come before the capability's, in this run?
+
+The effect is the correlation of ΔM at t with ΔA at t + k, once both are regressed on the changes
+of the capability and the losses up to t. All signals are shifted in a circle together, and the
+largest effect over signals and lags at each shift is the null.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.fft import irfft, rfft
+
+from .aggregate import Z_95
+from .grid import Grid, grids, news
+from .leadlag import ROUNDING
+from .table import Name, Trace, Traces, Values
+from .verdict import (
+    ALPHA,
+    USEFUL_EFFECT,
+    Judgement,
+    basis_of,
+    interval,
+    share_at_least,
+    unit_residuals,
+)
+from .yardsticks import yardsticks
+
+PAST_CHANGES = 3
+# However few the lags, the regression needs this many changes.
+FEWEST_CHANGES = 40
+
+
+class Tested(NamedTuple):
+    """The signals of one grid. Arrays are (lags, signals)."""
+
+    grid: Grid
+    known: Values
+    """(changes, columns): the past of the capability and the losses."""
+    effect: Values
+    error: Values
+    raw: Values
+    comes_first: np.ndarray
+    null: Values
+    """The largest effect at each shift."""
+
+
+class OneRun(NamedTuple):
+    judgements: list[Judgement]
+    p_by_lag: dict[Name, Values]
+
+
+def checkpoints_needed(max_lag: int) -> int:
+    """A perfect lead is matched by one shift for each lag, so its p is lags / changes."""
+    return max(math.ceil(max_lag / ALPHA), FEWEST_CHANGES) + 1
+
+
+def _changes(traces: list[Trace], grid: Grid) -> Values:
+    """(changes, traces), centred. A missing one, or a constant's, is 0."""
+    levels = np.array([news(trace, grid.steps) for trace in traces]).reshape(len(traces), -1).T
+    changes = np.diff(levels, axis=0)
+    known = np.isfinite(changes)
+    centred = np.where(known, changes - np.nansum(changes, 0) / np.maximum(known.sum(0), 1), 0)
+    varies = abs(centred).max(0) > ROUNDING * np.fmax.reduce(abs(levels), initial=0)
+    return np.where(varies, centred, 0)
+
+
+def _with_past(changes: Values) -> Values:
+    past = [np.pad(changes, ((k, 0), (0, 0)))[: len(changes)] for k in range(PAST_CHANGES)]
+    return np.hstack([np.ones((len(changes), 1)), *past])
+
+
+def _shifted_effects(x: Values, y: Values, known: Values, max_lag: int) -> Iterator[Values]:
+    """For each lag, the (shifts, signals) partial correlations. Shift 0 is what was observed."""
+    basis = basis_of(known)
+    spectrum = rfft(unit_residuals(x, basis), axis=0).conj()
+    for lag in range(1, max_lag + 1):
+        later = unit_residuals(np.roll(y, -lag, axis=0), basis)
+        yield irfft(spectrum * rfft(later, axis=0), len(y), axis=0)
+
+
+def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int) -> Tested:
+    x, seen = (_changes([traces[name] for name in names], grid) for names in (grid.names, scores))
+    y, known, count = seen[:, :1], _with_past(seen), len(x)
+    effect, spread, null = [], [], np.zeros(count)
+    for shifted in _shifted_effects(x, y, known, max_lag):
+        effect.append(shifted[0])
+        spread.append(shifted.std(0))
+        null = np.maximum(null, abs(shifted).max(1))
+    error = np.maximum(spread, 1 / math.sqrt(max(1, count - known.shape[1] - 2)))
+    # Row k pairs the signal with the capability k checkpoints later; the last rows, earlier.
+    none = known[:, :0]
+    spectra = rfft(unit_residuals(x, none), axis=0).conj() * rfft(unit_residuals(y, none), axis=0)
+    raw = irfft(spectra, count, axis=0)
+    ahead, behind = raw[1 : max_lag + 1], abs(np.vstack([raw[:1], raw[-max_lag:]])).max(0)
+    # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
+    margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
+    comes_first = ahead * np.sign(effect) > behind + margin
+    return Tested(grid, known, np.array(effect), error, ahead, comes_first, null)
+
+
+def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int) -> OneRun:
+    """`scores` is the capability, and then the losses."""
+    needed = checkpoints_needed(max_lag)
+    every = grids(traces, traces[scores[0]], names)
+    tested = [
+        _test(traces, grid, scores, max_lag)
+        for grid in every
+        if len(grid.steps) > 2 * max_lag + PAST_CHANGES * len(scores) + 4
+    ]
+    # A grid that is too short can give no finding, so it costs the others nothing.
+    long_enough = [each for each in tested if len(each.grid.steps) >= needed]
+
+    def corrected(effect: Values, own: Tested) -> Values:
+        rivals = [own, *(each for each in long_enough if each is not own)]
+        return np.minimum(1, np.sum([share_at_least(each.null, abs(effect)) for each in rivals], 0))
+
+    def survives(name: Name, beside: Name | None, own: Tested) -> bool | None:
+        if beside is None:
+            return None
+        x, y, extra = np.hsplit(
+            _changes([traces[n] for n in (name, scores[0], beside)], own.grid), 3
+        )
+        known = np.hstack([own.known, _with_past(extra)])
+        effects = np.array([each[0] for each in _shifted_effects(x, y, known, max_lag)])
+        return bool(corrected(effects, own).min() <= ALPHA + ROUNDING)
+
+    judged = {name: Judgement(name, "cannot_tell", enough=needed) for name in names}
+    p_by_lag = {}
+    for each in tested:
+        steps = each.grid.steps
+        p = np.where(each.comes_first, corrected(each.effect, each), 1)
+        low, high = interval(each.effect, each.error)
+        for column, name in enumerate(each.grid.names):
+            lag = int(np.lexsort((-abs(each.effect[:, column]), p[:, column]))[0])
+            at, p_by_lag[name] = (lag, column), p[:, column]
+            found = replace(
+                judged[name],
+                effect=each.effect[at],
+                ci_low=low[at],
+                ci_high=high[at],
+                p=p[at],
+                lead_steps=float(np.median(steps[lag + 1 :] - steps[: -lag - 1])),
+                reading="change",
+                raw_effect=each.raw[at],
+            )
+            if len(steps) < needed:
+                judged[name] = found
+            elif p[at] <= ALPHA + ROUNDING:
+                rank, gaussian = (survives(name, other, each) for other in yardsticks(name, traces))
+                judged[name] = replace(
+                    found,
+                    verdict="predictive",
+                    enough=None,
+                    adds_to_rank=rank,
+                    adds_to_gaussian=gaussian,
+                )
+            elif max(high[:, column].max(), -low[:, column].min()) < USEFUL_EFFECT:
+                judged[name] = replace(found, verdict="not_predictive", enough=None)
+            else:
+                # The shifts that match a strong effect stay as many while the series grows.
+                matching = corrected(each.effect[:, column], each).min() * len(steps)
+                judged[name] = replace(
+                    found, enough=max(math.ceil(matching / ALPHA), 2 * len(steps))
+                )
+    return OneRun(list(judged.values()), p_by_lag)

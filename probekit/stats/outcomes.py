@@ -1,0 +1,76 @@
+"""Each run's event, and what became of the run: emerged at some step, or censored there."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from probekit.errors import at
+
+from .events import Curve, Event, jump_event, shared_level, threshold_event
+from .settings import Analysis, CapabilityKind
+from .table import Trace
+
+RULES = ("threshold", "jump")
+# A run is no longer waiting once its capability has come this share of the way to its best.
+RISING_SHARE = 0.25
+
+
+class Outcome(NamedTuple):
+    run: str
+    config: str
+    start: int
+    time: float
+    """Of the event; or, for a censored run, the last step known to be before any."""
+    emerged: bool
+    rises: float
+    """The first step at which the rise is plain to see; infinite if there is none."""
+
+
+def curves_of(scores: dict[str, Trace], kind: CapabilityKind) -> dict[str, Curve]:
+    in_percent = kind == "accuracy" and any(trace.mean.max() > 1 for trace in scores.values())
+    return {
+        run: Curve(t.steps, t.mean, kind, 100 if in_percent else 1) for run, t in scores.items()
+    }
+
+
+def events_of(curves: dict[str, Curve], settings: Analysis) -> dict[str, dict[str, Event]]:
+    """By run and rule. A study has one level for all its runs."""
+    seen: dict[str, dict[str, Curve]] = {rule: {} for rule in RULES}
+    for rule in RULES:
+        selection = getattr(settings, rule).checkpoints
+        for run, curve in curves.items():
+            if selection != type(selection)():
+                with at(f"analysis.{rule}.checkpoints"):
+                    rows = np.searchsorted(curve.steps, selection.of(curve.steps.tolist()))
+                curve = replace(curve, steps=curve.steps[rows], values=curve.values[rows])
+            seen[rule][run] = curve
+    level = shared_level(list(seen["threshold"].values()), settings.threshold)
+    return {
+        run: {
+            "threshold": threshold_event(seen["threshold"][run], settings.threshold, level),
+            "jump": jump_event(seen["jump"][run], settings.jump),
+        }
+        for run in curves
+    }
+
+
+def outcomes_of(
+    curves: dict[str, Curve], events: dict[str, Event], configs: dict[str, str]
+) -> list[Outcome]:
+    heights = {run: curve.sign * curve.values for run, curve in curves.items()}
+    tops = [heights[run].max() for run, event in events.items() if event.step is not None]
+    best, outcomes = np.median(tops) if tops else np.inf, []
+    for run, curve in curves.items():
+        a, event = heights[run], events[run]
+        plain = np.flatnonzero(a > a[0] + RISING_SHARE * max(best - a[0], 0))
+        rises = float(curve.steps[plain[0]]) if len(plain) else np.inf
+        end = curve.steps[-1] if event.judged else min(rises - 1, curve.steps[-1])
+        if event.starts_late:
+            end = curve.steps[0]
+        time = float(event.crossing or event.step or end)
+        config = configs.get(run, "")
+        outcomes.append(
+            Outcome(run, config, int(curve.steps[0]), time, event.step is not None, rises)
+        )
+    return outcomes
