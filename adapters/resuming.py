@@ -1,4 +1,4 @@
-"""What the trainers keep beside their checkpoints, so that a killed run resumes to the same weights."""
+"""What trainers keep beside their checkpoints, so that a killed run resumes exactly."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

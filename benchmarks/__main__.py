@@ -4,7 +4,7 @@ import importlib
 
 import click
 
-NAMES = ("grokking_step", "relu_sae", "topk_sae", "graph_metrics")
+NAMES = ("grokking_step", "relu_sae", "topk_sae", "graph_metrics", "capture", "study_training")
 
 
 @click.command()

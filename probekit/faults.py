@@ -20,7 +20,7 @@ def fingerprint(module: torch.nn.Module) -> str:
         values = parameter.detach().cpu().contiguous().view(-1)
         if len(values) and not all(end.isfinite() for end in values.aminmax()):
             raise Fault(f"{name} holds NaN or infinite values")
-        state.update(values.view(torch.uint8).numpy())
+        state.update(values.view(torch.uint8).numpy().data)
     return state.hexdigest()
 
 

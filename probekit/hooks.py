@@ -86,7 +86,7 @@ def read_sites(taps: Mapping[str, Tap], forward: Callable[[], object]) -> dict[s
 
 
 def log_odds(logits: Tensor, answers: Tensor) -> Tensor:
-    """Summed over (..., classes) logits. Unlike a loss, it has a gradient where the model is sure."""
+    """Summed over (..., classes) logits. Unlike a loss, it has a gradient when it is large."""
     right = answers[..., None]
     return (
         logits.gather(-1, right)[..., 0] - logits.scatter(-1, right, -torch.inf).logsumexp(-1)

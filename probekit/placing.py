@@ -1,4 +1,4 @@
-"""A recipe checked against a model, before any long work: each probe at its site, with its signals."""
+"""A recipe checked against a model, before any long work: its probes' sites, and its signals."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ class Sampling(Settings):
     inputs: str | None = None
     """One of the adapter's sets of sequences, if not its default."""
     pooling: Pooling = "token"
-    """A sample for each token; or one for each sequence, from its mean, its maximum or its last token."""
+    """A sample for each token; or for each sequence, from its mean, maximum or last token."""
     drop_sinks: bool = True
     """In a language model, leave out the first position and other attention sinks."""
     samples: int = Field(default=8192, ge=2)

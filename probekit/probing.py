@@ -1,4 +1,4 @@
-"""samples -> SAE -> codes -> graph -> metrics and signals. Only what is not in the store is done."""
+"""samples -> SAE -> codes -> graph -> metrics and signals. Only what the store lacks is done."""
 
 import functools
 import math

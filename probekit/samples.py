@@ -179,7 +179,7 @@ class _Collector:
 def capture_samples(
     model: Model, inputs: Inputs, requests: Mapping[Entry, Capture], on_rows: Callable[[int], None]
 ) -> None:
-    """Fills the entries from one pass over `inputs`. All are of activations, or all of gradients."""
+    """Fills the entries from one pass over `inputs`. All are of gradients, or none is."""
     with ExitStack() as stack:
         collectors = []
         # Locks are taken in one order, so that two runs can't each hold what the other needs.

@@ -65,7 +65,7 @@ class Selection(Settings):
         """Each pick is nearest to an equal share of the way left, so that none is wasted."""
         if count >= len(steps) or count == 1:
             return steps[-count:]
-        places = [math.log1p(step) if self.spacing == "log" else step for step in steps]
+        places = [math.log(max(step, 0.5)) if self.spacing == "log" else step for step in steps]
         picks = [0]
         for left in range(count - 1, 0, -1):
             aim = places[picks[-1]] + (places[-1] - places[picks[-1]]) / left

@@ -63,7 +63,7 @@ def plan_visits(
 ) -> list[Visit]:
     identity, provenance = run.identity(), run.provenance()
     inputs_hash = functools.cache(lambda name: tensor_digest(*run.inputs(name)))
-    signals = []
+    signals: list[OwnSignal] = []
     for name in placement.signals:
         if name not in SIGNALS:
             signals += run.own_signal(name, checkpoints)

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -72,3 +73,119 @@ def tiny_language_model(tmp_path_factory):
     torch.manual_seed(0)
     transformers.GPTNeoXForCausalLM(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def public_model():
+    """Skips the test unless this model can be had from the Hub."""
+    import huggingface_hub
+
+    def fetch(ref):
+        try:
+            huggingface_hub.hf_hub_download(ref, "model.safetensors")
+        except OSError as error:
+            pytest.skip(f"{ref} can't be downloaded: {error}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def save_series(tiny_language_model):
+    """Saves the tiny model at each step, with weights that move. Returns the folders by step."""
+    import transformers
+
+    def save(folder, steps, name="checkpoint-{}", moves=lambda name: True, **options):
+        model = transformers.AutoModelForCausalLM.from_pretrained(tiny_language_model)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_language_model)
+        folders = {step: folder / name.format(step) for step in steps}
+        for step, each in folders.items():
+            generator = torch.Generator().manual_seed(step)
+            for weight in (weight for key, weight in model.named_parameters() if moves(key)):
+                weight.data += 0.02 * torch.randn(weight.shape, generator=generator)
+            model.save_pretrained(each, **options)
+            tokenizer.save_pretrained(each)
+        return folders
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def run_checkpoints(tmp_path_factory):
+    """The `checkpoints` recipe at a small size. A keyword's `__` stands for a dot."""
+    small = {
+        "model.text.characters": 4000,
+        "model.context": 32,
+        "model.scored_sequences": 2,
+        "probes.sparse": {
+            "samples": 200,
+            "held_out": 20,
+            "seeds": 1,
+            "controls": [],
+            "shrink_to_fit": True,
+        },
+        "probes.sparse.sae": {"features": 16, "k": 2, "steps": 5},
+    }
+
+    def run(ref, out=None, **changes):
+        changes = small | {key.replace("__", "."): value for key, value in changes.items()}
+        out = out or tmp_path_factory.mktemp("out")
+        return probekit.run("checkpoints", model=ref, out=out, overrides=changes, progress=False)
+
+    return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than a tiny run, so only the tests about figures do it."""
+    monkeypatch.setattr("probekit.result.Result.figures", {})
+
+
+MODULE_CODE = """
+import torch
+from torch import nn
+
+def build(width=12):
+    model = nn.Sequential()
+    model.embed = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(16, width))
+    blocks = (nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(2))
+    model.blocks = nn.Sequential(*blocks)
+    model.drop = nn.Dropout(0.5)
+    model.head = nn.Linear(width, 2)
+    return model
+
+def data():
+    x = torch.randn(300, 1, 4, 4)
+    return x, (x.sum((1, 2, 3)) > 0).long()
+"""
+
+
+@pytest.fixture(scope="session")
+def torch_series(tmp_path_factory):
+    """The `model` block for a small classifier's state dicts, saved as training loops do."""
+    folder, code = tmp_path_factory.mktemp("classifier"), {}
+    (folder / "mine.py").write_text(MODULE_CODE)
+    exec(MODULE_CODE, code)
+    for step in (2, 10, 100):
+        torch.manual_seed(step)
+        state = {f"_orig_mod.{k}": v for k, v in code["build"]().state_dict().items()}
+        torch.save({"model": state, "step": step}, folder / f"ckpt_{step}.pt")
+    return {
+        "ref": str(folder),
+        "factory": f"{folder}/mine.py:build",
+        "data": f"{folder}/mine.py:data",
+    }
+
+
+@pytest.fixture(scope="session")
+def lens_series(tmp_path_factory, tiny_language_model):
+    """The `model` block for a TransformerLens model's state dicts."""
+    from transformer_lens.model_bridge import TransformerBridge
+
+    folder = tmp_path_factory.mktemp("lens")
+    config = {"n_layers": 2, "d_model": 16, "d_head": 8, "n_heads": 2, "d_mlp": 24, "n_ctx": 40}
+    config |= {"d_vocab": 256, "act_fn": "relu", "normalization_type": "LN"}
+    (folder / "config.json").write_text(json.dumps(config))
+    for step in (1, 5):
+        bridge = TransformerBridge.boot_native(config | {"seed": step}, device="cpu")
+        torch.save(bridge.state_dict(), folder / f"model_{step}.pth")
+    return {"ref": str(folder), "tokenizer": str(tiny_language_model), "text": {"characters": 2000}}

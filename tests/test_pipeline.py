@@ -7,7 +7,7 @@ import pytest
 
 import probekit
 from probekit import ProbekitError
-from probekit.pipeline import estimate_recipe
+from probekit.estimate import estimate_recipe
 from probekit.recipe import load_recipe
 from probekit.report.publish import csv_bytes
 from probekit.sae.model import SAE
@@ -35,7 +35,7 @@ def test_a_run_that_never_emerges_is_still_analysed(tiny_result):
     assert len(pd.read_csv(folder / "leadlag.csv")) == 5 * len(summary["signals"])
     names = {
         f"{probe}_{figure}.{form}"
-        for probe in ("paper", "sparse")
+        for probe in ("paper", "sparse", "plain")
         for figure in ("timelines", "leadlag")
         for form in ("png", "pdf")
     }
@@ -45,8 +45,10 @@ def test_a_run_that_never_emerges_is_still_analysed(tiny_result):
 def test_the_table_has_every_graph_with_its_controls(tiny_result):
     table = pd.read_csv(tiny_result.folder / "metrics.csv")
     assert list(table) == ["run", "step", "probe", "seed", "metric", "value"]
-    sparse = table[table["probe"] == "sparse"].pivot(
-        index=["step", "seed"], columns="metric", values="value"
+    sparse = (
+        table[table["probe"] == "sparse"]
+        .dropna(subset="seed")
+        .pivot(index=["step", "seed"], columns="metric", values="value")
     )
     assert len(sparse) == 6 * 2
     assert (
@@ -109,13 +111,15 @@ def test_a_new_seed_adds_only_its_own_saes_and_a_dropped_probe_loses_only_its_fi
         "mine",
         "paper_timelines",
         "paper_leadlag",
+        "plain_timelines",
+        "plain_leadlag",
     }
 
 
 def test_events_see_every_checkpoint_whatever_the_probes_choose(tiny_recipe, folder, capsys):
     change = {"probes.paper.checkpoints.at_least": 2, "probes.sparse": None}
     steps = probekit.run(tiny_recipe, out=folder, overrides=change).metrics.groupby("probe")["step"]
-    assert steps.nunique().to_dict() == {"model": 6, "paper": 2}
+    assert steps.nunique().to_dict() == {"model": 6, "plain": 6, "paper": 2}
     probekit.run(
         tiny_recipe, out=folder, overrides=change | {"probes.paper.checkpoints.at_least": 9}
     )
@@ -134,9 +138,9 @@ def test_empty_graphs_are_missing_values(tiny_recipe, folder):
 def test_a_dry_run_writes_nothing_and_foresees_the_disk(tiny_recipe, tiny_result, tmp_path):
     ahead = estimate_recipe(load_recipe(tiny_recipe), tmp_path / "out")
     assert not (tmp_path / "out").exists()
-    assert (ahead.pending.training_steps, ahead.saes) == (60, {"paper": 12, "sparse": 24})
+    assert (ahead.training_steps, ahead.saes) == (60, {"paper": 12, "sparse": 24})
     used = sum(path.stat().st_size for path in tiny_result.folder.glob("store/**/*.safetensors"))
-    assert ahead.disk_bytes + ahead.pending.disk_bytes == pytest.approx(used, rel=0.2)
+    assert ahead.disk_bytes == pytest.approx(used, rel=0.2)
     assert "Downloads: none" in str(ahead)
 
 
@@ -144,7 +148,7 @@ def test_the_record_runs_again_with_nothing_to_do(folder):
     record = json.loads((folder / "record.json").read_text())
     assert len(record["weights_sha256"]) == 6
     ahead = estimate_recipe(load_recipe(record["recipe"]), folder)
-    assert (ahead.pending, ahead.checkpoints, ahead.disk_bytes) == (None, 0, 0)
+    assert (ahead.training_steps, ahead.checkpoints, ahead.disk_bytes) == (0, 0, 0)
 
 
 def test_someone_elses_metrics_file_is_not_overwritten(tiny_recipe, tmp_path):
@@ -169,5 +173,5 @@ def test_the_quickstart_groks(tmp_path):
     )
     assert (scores["train_acc"][300], scores["test_acc"][300] < 0.3) == (1, True)
     assert scores["test_acc"].iloc[-1] > 0.9
-    assert result.findings.events["threshold"].step > 500
+    assert result.runs["event_step"].item() > 500
     assert result.verdict == "cannot_tell"

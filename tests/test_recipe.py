@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,14 +13,14 @@ from probekit.recipe import load_recipe
 MINIMAL = "model: {adapter: grokking, training: {rate: 1e-3}}\nprobes:\n  a: {site: x}\n"
 
 
-@pytest.mark.parametrize("name", ["quickstart", "grokking", "pythia_baseline"])
+@pytest.mark.parametrize("name", [path.stem for path in Path("recipes").glob("*.yaml")])
 def test_a_resolved_recipe_loads_to_itself(name):
-    resolved = load_recipe(name).resolved()
+    resolved = load_recipe(name, "some/model" if name == "checkpoints" else None).resolved()
     assert load_recipe(resolved).resolved() == resolved
 
 
 def test_the_papers_training_is_one_option_away():
-    training = load_recipe("grokking", overrides={"model.training": {}}).model.training
+    training = load_recipe("grokking", overrides={"model.training": {}}).members[0].model.training
     assert training == Training(
         rate=1e-3, decay=0.1, betas=(0.9, 0.999), clip=None, drop_rate_above=0.8
     )
@@ -28,7 +29,7 @@ def test_the_papers_training_is_one_option_away():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_recipe_reads_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "mine.yaml").write_text(MINIMAL, encoding, newline="\r\n")
-    assert load_recipe(tmp_path / "mine.yaml").model.training.rate == 0.001
+    assert load_recipe(tmp_path / "mine.yaml").members[0].model.training.rate == 0.001
 
 
 def test_an_override_leaves_an_aliased_block_alone(tmp_path):
@@ -84,6 +85,13 @@ def test_a_bad_file_names_its_fault(tmp_path, text, message):
         ("analysis.threshold.level=80", "runs from 0 to 1"),
         ("analysis.capability=acc", "analysis.capability"),
         ("model.ref=nowhere", 'no folder "nowhere"'),
+        ("signals=[weight_nrom]", "did you mean weight_norm?"),
+        ("signals=[head_scores]", "can't give head_scores"),
+        ("signals=[nowhere.py:f]", 'no file "nowhere.py"'),
+        ("probes.sparse.site=blocks.*.nothing", "no site matches"),
+        ("model.checkpoints={every: 2, count: 3}", "only one of"),
+        ("study={grid: {device: [cpu]}}", "runs differ only under"),
+        ("study={grid: {model.training.rate: [1, -1]}}", 'run "rate=-1": model.training.rate'),
         ("device=abacus", "this machine has"),
     ],
 )

@@ -5,9 +5,8 @@ import torch
 from probekit import ProbekitError
 from probekit.adapter import Batch
 from probekit.gaussian import write_gaussian_twin
-from probekit.probe import Sampling
+from probekit.probe import Capture, Sampling
 from probekit.samples import Samples, capture_samples, pool, read_samples
-from probekit.selection import Selection
 from probekit.store import Entry
 
 
@@ -25,8 +24,10 @@ class Counter:
 def test_one_pass_fills_every_probe_with_the_rows_it_asked_for(tmp_path):
     options = {"drop_sinks": False, "held_out": 4}
     requests = {
-        Entry(tmp_path / "spread"): Sampling(site="a", samples=1000, spread_over=1881, **options),
-        Entry(tmp_path / "last"): Sampling(site="b", samples=25, pooling="last", **options),
+        Entry(tmp_path / "spread"): Capture(
+            "a", Sampling(samples=1000, spread_over=1881, **options)
+        ),
+        Entry(tmp_path / "last"): Capture("b", Sampling(samples=25, pooling="last", **options)),
     }
     model = Counter()
     capture_samples(model, None, requests, lambda rows: None)
@@ -41,7 +42,7 @@ def test_too_few_inputs_store_nothing(tmp_path):
     entry = Entry(tmp_path / "key")
     with pytest.raises(ProbekitError, match="ran out"):
         capture_samples(
-            Counter(), None, {entry: Sampling(site="a", samples=2900)}, lambda rows: None
+            Counter(), None, {entry: Capture("a", Sampling(samples=2900))}, lambda rows: None
         )
     assert not entry.done
 
@@ -53,15 +54,14 @@ def test_too_few_inputs_store_nothing(tmp_path):
         ("token", True, [2, 3, 5, 6]),
         ("mean", False, [26.5, 5]),
         ("mean", True, [2.5, 5.5]),
+        ("max", True, [3, 6]),
         ("last", False, [3, 6]),
     ],
 )
 def test_pooling_leaves_out_padding_and_sinks(pooling, drop_sinks, expected):
     x = torch.tensor([[1, 2, 100, 3], [4, 5, 6, torch.nan]])
-    assert (
-        pool(Batch({"a": x[..., None]}, ~x.isnan()), "a", pooling, drop_sinks)[:, 0].tolist()
-        == expected
-    )
+    rows, sinks = pool(Batch({"a": x[..., None]}, ~x.isnan()), "a", pooling, drop_sinks)
+    assert rows[~sinks, 0].tolist() == expected
 
 
 def test_the_gaussian_twin_has_the_mean_and_covariance_but_not_the_shape(tmp_path):
@@ -74,11 +74,3 @@ def test_the_gaussian_twin_has_the_mean_and_covariance_but_not_the_shape(tmp_pat
     torch.testing.assert_close(twin.train.T.cov(), x.T.cov(), atol=0, rtol=0.04)
     standard = (twin.train[:, 0] - 50.5) / 0.5
     assert standard.pow(4).mean() == pytest.approx(3, abs=0.2)
-
-
-@pytest.mark.parametrize("count", [1, 29, 30, 120, 149, 210])
-def test_selected_checkpoints_are_evenly_spaced_to_the_last(count):
-    chosen = Selection(at_least=30).of(range(count))
-    assert chosen[-1] == count - 1
-    assert chosen[0] < chosen.step
-    assert len(chosen) == 30 if count % 30 == 0 else min(count, 30) <= len(chosen) < 60

@@ -24,6 +24,20 @@ KEY_SHARE = 0.25
 EXPLAINED = 0.85
 
 
+def cyclic_order(task: Task) -> list[int] | None:
+    """The symbols, in an order in which the task is addition or subtraction, if there is one.
+
+    For products and quotients mod a prime, that is as the powers of a primitive root, without 0.
+    """
+    p = task.modulus
+    if task.operation in OPERATIONS:
+        return list(range(p))
+    for root in range(2, p) if task.operation in ("multiplication", "division") else ():
+        if len(set(powers := [pow(root, n, p) for n in range(p - 1)]) - {0}) == p - 1:
+            return powers
+    return None
+
+
 def waves(modulus: int) -> Tensor:
     """(frequencies, 2, modulus): each one's cosine and sine, at unit length."""
     k, x = torch.arange(1, modulus // 2 + 1).double(), torch.arange(modulus).double()
@@ -33,12 +47,6 @@ def waves(modulus: int) -> Tensor:
     return F.normalize(pairs * (pairs.abs() > 1e-9), dim=-1)
 
 
-def component_norms(by_symbol: Tensor, modulus: int) -> Tensor:
-    """(frequencies, 2): the norm of each cosine and sine in a matrix with a row for each symbol."""
-    norms: Tensor = (waves(modulus) @ by_symbol[:modulus].detach().cpu().double()).norm(dim=-1)
-    return norms
-
-
 def gini(values: Tensor) -> float:
     """Σᵢ Σⱼ |xᵢ − xⱼ| / (2n Σᵢ xᵢ): 0 if all are equal, and near 1 if one holds everything."""
     ordered, n = values.flatten().sort().values, values.numel()
@@ -46,8 +54,9 @@ def gini(values: Tensor) -> float:
 
 
 def frequency_norms(by_symbol: Tensor, modulus: int) -> Tensor:
-    norms: Tensor = component_norms(by_symbol, modulus).norm(dim=1)
-    return norms
+    """The norm of each frequency's cosine and sine, in a matrix with a row for each symbol."""
+    components = waves(modulus) @ by_symbol[:modulus].detach().cpu().double()
+    return components.square().sum((1, 2)).sqrt()
 
 
 def key_frequencies(model: OneLayerTransformer, modulus: int) -> list[int]:

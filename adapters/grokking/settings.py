@@ -34,7 +34,7 @@ class Task(Settings):
     """The share of all examples that is trained on. The rest is the test set."""
     split_seed: Seed = 42
     shuffle: Literal["numpy", "python"] = "numpy"
-    """Whose generator makes the split: Kumar and Herlitz used NumPy's, and Nanda et al. Python's."""
+    """Whose generator splits: Kumar and Herlitz used NumPy's, and Nanda et al. Python's."""
     random_labels: bool = False
     """Shuffle the answers, for a control that can't generalise."""
 

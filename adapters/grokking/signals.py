@@ -1,7 +1,7 @@
-"""The Fourier signals, sorted by whether they may be tested.
+"""This adapter's own signals, sorted by whether they may be tested.
 
-`fourier` reads only the checkpoint at hand. `progress_measures` takes its key frequencies from the
-final checkpoint, as the paper does, so it explains a run afterwards and is never tested.
+`fourier` and `circuit` read only the checkpoint at hand. `progress_measures` takes its key
+frequencies from the final one, as the paper does, so it explains a run and is never tested.
 """
 
 from collections.abc import Callable
@@ -10,17 +10,23 @@ from typing import Any
 from probekit.adapter import OwnSignal
 from probekit.stats.settings import HINDSIGHT_PROBE, SPECTRUM_PROBE
 
-from .fourier import OPERATIONS, Circuit, component_norms, frequency_norms, gini, key_frequencies
+from .circuit import measure as measure_circuit
+from .fourier import OPERATIONS, Circuit, cyclic_order, frequency_norms, gini, key_frequencies
 from .one_layer import OneLayerTransformer
 from .settings import GrokkingSettings
 
 VERSION = 1
+STRONGEST = 5
 
 
 def names_for(settings: GrokkingSettings) -> list[str]:
-    if settings.task.operation not in OPERATIONS:
-        return []
-    return ["fourier"] + ["progress_measures"] * (settings.architecture.kind == "one_layer")
+    operation, is_one_layer = settings.task.operation, settings.architecture.kind == "one_layer"
+    offered = {
+        "fourier": cyclic_order(settings.task) is not None,
+        "progress_measures": is_one_layer and operation in OPERATIONS,
+        "circuit": is_one_layer,
+    }
+    return [name for name, fits in offered.items() if fits]
 
 
 def _circuit(model: Any, keys: list[int]) -> Circuit:
@@ -28,19 +34,21 @@ def _circuit(model: Any, keys: list[int]) -> Circuit:
 
 
 def _current(model: Any) -> dict[str, float]:
-    module, modulus = model.module, model.task.modulus
-    found = {"embed_gini": gini(component_norms(module.embedding, modulus))}
+    module, order = model.module, cyclic_order(model.task)
+    assert order is not None
+    found = {"embed_gini": gini(frequency_norms(module.embedding[order], len(order)))}
     if not isinstance(module, OneLayerTransformer):
         return found
-    norms = frequency_norms(module.neuron_logit_map, modulus)
+    norms = frequency_norms(module.neuron_logit_map[order], len(order))
+    found["neuron_logit_gini"] = gini(norms)
+    if model.task.operation not in OPERATIONS:
+        return found
     # Early on, all frequencies pass the paper's bar, so the strongest few stand in for the keys.
-    circuit = _circuit(
-        model, (norms.argsort(descending=True)[: max(1, min(5, len(norms) // 4))] + 1).tolist()
-    )
+    strongest = norms.argsort(descending=True)[: max(1, min(STRONGEST, len(norms) // 4))]
+    seen = _circuit(model, (strongest + 1).tolist())
     return found | {
-        "neuron_logit_gini": gini(component_norms(module.neuron_logit_map, modulus)),
-        "current_restricted_loss": circuit.restricted_loss(),
-        "current_excluded_loss": circuit.excluded_loss(),
+        "current_restricted_loss": seen.restricted_loss(),
+        "current_excluded_loss": seen.excluded_loss(),
     }
 
 
@@ -64,6 +72,10 @@ def own_signals(name: str, final: Callable[[], Any], final_hash: str) -> list[Ow
     """`final` loads the last checkpoint."""
     if name == "fourier":
         return [OwnSignal(_current, (name, VERSION))]
+    if name == "circuit":
+        return [
+            OwnSignal(lambda model: measure_circuit(model.module, model.examples), (name, VERSION))
+        ]
     keys: list[int] = []
 
     def hindsight(model: Any) -> dict[str, float]:

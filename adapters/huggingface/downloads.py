@@ -35,6 +35,10 @@ def _size(weights: Weights) -> int:
     return sum(weights.snapshot.sizes[file] for file in weights.files)
 
 
+def _release_after(fetch: Future[None], lock: BaseFileLock) -> None:
+    fetch.add_done_callback(lambda _: lock.release())
+
+
 class Downloads:
     def __init__(self, root: Path | None, budget: int) -> None:
         """With no `root`, weights go to the user's cache and stay there, as for a lone model."""
@@ -88,9 +92,7 @@ class Downloads:
         if not self._make_room(folder, _size(weights)):
             lock.release()
             if is_needed:
-                raise ProbekitError(
-                    "another run's downloads fill model.disk_budget; wait for it, or raise that"
-                )
+                raise ProbekitError("another run's downloads fill model.disk_budget; raise it")
             return
         self._held[folder] = lock
         fetched = self._fetches[folder] = Future()
@@ -108,15 +110,15 @@ class Downloads:
 
     def _release(self, keep: Path | None = None) -> None:
         for folder in [each for each in self._held if each != keep]:
-            lock = self._held.pop(folder)
-            self._fetches.pop(folder).add_done_callback(lambda _, lock=lock: lock.release())  # type: ignore[misc]
+            _release_after(self._fetches.pop(folder), self._held.pop(folder))
 
     @contextmanager
     def expecting(self, series: Sequence[Weights]) -> Iterator[None]:
         self._expected = [weights for weights in series if self._folder(weights)]
         if (largest := max(map(_size, self._expected), default=0)) > self.budget:
             raise ProbekitError(
-                f"one checkpoint takes {decimal(largest)}, and model.disk_budget is {decimal(self.budget)}; raise it"
+                f"one checkpoint takes {decimal(largest)}, "
+                f"and model.disk_budget is {decimal(self.budget)}; raise it"
             )
         try:
             yield

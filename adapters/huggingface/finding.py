@@ -34,8 +34,8 @@ def _chosen(names: list[str], settings: HuggingFaceSettings) -> dict[int, str]:
     by_step = names_by_step(names, settings.pattern)
     if settings.pattern and not by_step:
         raise ProbekitError(
-            f'model.pattern: no name in {settings.ref} matches "{settings.pattern}" and has a step; '
-            f"{'they look like ' + ', '.join(sorted(names)[-3:]) if names else 'it holds no folders'}"
+            f'model.pattern: nothing with a step in {settings.ref} matches "{settings.pattern}"; '
+            f"it has {', '.join(sorted(names)[-3:]) or 'no folders'}"
         )
     with at("model.checkpoints"):
         return {step: by_step[step] for step in settings.checkpoints.of(by_step)} if by_step else {}

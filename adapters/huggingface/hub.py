@@ -108,7 +108,8 @@ class Revision(Snapshot):
         return Path(str(_ask(self.repo, request)))
 
     def folder_with(self, files: Iterable[str]) -> Path:
-        return [self.download(file) for file in files][0].parent
+        (folder,) = {self.download(file).parent for file in files}
+        return folder
 
     def is_cached(self, file: str) -> bool:
         return isinstance(

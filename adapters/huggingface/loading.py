@@ -91,7 +91,7 @@ def skeleton_of(
         else:
             model = transformers.AutoModel.from_config(
                 config, trust_remote_code=False, dtype=torch.float32
-            )  # type: ignore[no-untyped-call]
+            )
     return model
 
 
@@ -149,7 +149,7 @@ def load_lora(
     with blaming("can't apply the LoRA weights", Fault), warnings.catch_warnings(), quietly():
         warnings.simplefilter("ignore")
         adapted = peft.PeftModel.from_pretrained(model, str(weights.parent), torch_device="cpu")
-        needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)  # type: ignore[no-untyped-call]
+        needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
         # A new head is missing from the base, and saved with the adapter.
         absent = [name for name in absent if f"base_model.model.{name}" not in saved]
         _check_whole(absent + [name for name in needed if name not in saved])

@@ -87,7 +87,7 @@ class Series:
                 self.faults[step] = (
                     f"its {what} is {own.get(what)}, where the series has {expected.get(what)}"
                 )
-        self._base = usual.base and usual.base.snapshot
+        self._base = usual.base.snapshot if usual.base else None
 
     def _each(
         self, read: Callable[[Snapshot], Part], kind: Callable[[Snapshot], str]

@@ -56,7 +56,7 @@ def _stacks(model: PreTrainedModel) -> dict[str, str]:
     for name, part in parts.items():
         lists = [m for m in part.modules() if isinstance(m, nn.ModuleList) and len(m)]
         lists = [m for m in lists if len(parts) > 1 or len(m) == depth]
-        # A list inside a block, of experts say, is harmless. A second stack would make names a guess.
+        # A list inside a block, of experts say, is harmless. A second stack would be a guess.
         if lists and set(lists[0].modules()).issuperset(lists):
             found[name] = paths[lists[0]]
     return found
@@ -80,7 +80,7 @@ def _table_of(model: PreTrainedModel) -> dict[str, Any]:
 
 
 def _followed(block: Any, alias: object) -> tuple[str, bool] | None:
-    """From an alias like `mlp.out.hook_in` to a path within the block, and whether it is an input."""
+    """From an alias like `mlp.out.hook_in` to a path in the block, and whether it is an input."""
     *keys, end = str(alias).split(".")
     names = []
     for key in keys:
@@ -147,7 +147,7 @@ class Sites:
     @cached_property
     def named(self) -> dict[str, Place]:
         """In the order of the forward pass."""
-        table, found = _table_of(self._model), {}
+        table, found = _table_of(self._model), dict[str, Place]()
         inner = {
             stack: list(_inner_places(table[stack])) if stack in table else []
             for stack in self._stacks

@@ -75,9 +75,7 @@ class Weights:
         self.snapshot = snapshot
         names = LORA_WEIGHTS if snapshot.is_lora else WEIGHTS
         if not (entries := [name for name in names if name in snapshot.sizes]):
-            raise Fault(
-                f"it has no weights: no {names[0]} or {names[len(names) // 2]}, nor an index of shards"
-            )
+            raise Fault(f"it has no weights: no {names[0]} or {names[len(names) // 2]}, nor shards")
         self.entry = entries[0]
 
     @cached_property

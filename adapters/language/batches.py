@@ -73,7 +73,7 @@ def read_in_order(inputs: Inputs, read: Callable[[Inputs], dict[str, Tensor]]) -
                 x = x.view(*batch.mask.shape, -1) if x.shape[:-1] == (batch.mask.numel(),) else x
                 if x.shape[:-1] != batch.mask.shape:
                     raise ProbekitError(
-                        f'site "{site}" has shape {tuple(x.shape)}, not (sequences, positions, width)'
+                        f'site "{site}" is {tuple(x.shape)}, not (sequences, positions, width)'
                     )
                 if rows == list(range(len(own))):
                     whole[site] = x

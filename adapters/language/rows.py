@@ -70,6 +70,7 @@ def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[
         )
     options |= {} if builder == "parquet" else {"encoding": ENCODING}
     files = glob.escape(str(path.absolute()))
-    return iter(
+    rows: Iterator[dict[str, Any]] = iter(
         datasets.load_dataset(builder, data_files=files, split="train", streaming=True, **options)
     )
+    return rows

@@ -37,7 +37,7 @@ class TaskFile(Settings):
 
     file: str = Field(min_length=1)
     answer_is: Literal["text", "letter", "index", "number"] | None = None
-    """How an answer names its choice, where the file leaves doubt: `index` is from 0, `number` 1."""
+    """How an answer names its choice, if in doubt: an `index` is from 0, a `number` from 1."""
 
     @model_validator(mode="before")
     @classmethod

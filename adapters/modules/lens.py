@@ -1,4 +1,4 @@
-"""TransformerLens's own models: built from a configuration, with state dicts of version 4 or older."""
+"""TransformerLens's own models: from a configuration, and state dicts of any version."""
 
 import json
 from pathlib import Path

@@ -40,7 +40,7 @@ def as_rows(x: Tensor) -> Tensor:
     return x[:, None] if x.ndim == 2 else x.flatten(2).mT if x.ndim == 4 else x
 
 
-def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) -> Any:
     device = next(module.parameters()).device
     takes_mask = (
         is_bridge(module) or "attention_mask" in inspect.signature(module.forward).parameters
@@ -52,8 +52,7 @@ def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) ->
     )
     with blaming("the model's forward pass failed"):
         output = module(inputs.to(device), **options)
-    logits: Tensor = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
-    return logits
+    return getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
 
 
 @torch.no_grad()
@@ -114,7 +113,8 @@ class TextModule(Reader):
         return _tap(self.module, site)
 
     def logits(self, inputs: Inputs, targets: Inputs | None = None) -> Tensor:
-        return run_module(self.module, *inputs)
+        logits: Tensor = run_module(self.module, *inputs)
+        return logits
 
     def attention(self, inputs: Inputs) -> Iterator[Tensor]:
         return _patterns(self.module, inputs)
@@ -131,7 +131,7 @@ def logits_for(output: Any, targets: Tensor) -> Tensor:
     ):
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise ProbekitError(
-            f"model.data: the model gives {shape}, which are no logits for targets of {tuple(targets.shape)}"
+            f"model.data: the model gives {shape}, no logits for targets of {tuple(targets.shape)}"
         )
     if not 0 <= targets.min() <= targets.max() < output.shape[-1]:
         raise ProbekitError(

@@ -101,7 +101,7 @@ class ModuleRun(Run):
             )
         if not isinstance(module, nn.Module) or not list(module.parameters()):
             raise ProbekitError(
-                f"model.factory must return a torch module with weights, not a {type(module).__name__}"
+                f"model.factory must return a torch module, not a {type(module).__name__}"
             )
         return module.float().eval()
 

@@ -10,7 +10,7 @@ from probekit.stats.table import Values
 from probekit.steps import step_in
 
 from .columns import labelled
-from .numbers import Mark, cleaned, marks_shown, parse
+from .numbers import Mark, as_floats, cleaned, marks_shown, parse
 
 MAX_STEP = 2**53
 FORMULA_GUARD = r"^'(?=[=+\-@\t\r])"
@@ -45,12 +45,12 @@ class Cells:
     def numbers(self, column: str, whole: bool = False) -> Values | None:
         """None for a column that is mostly words."""
         if self.is_plain(column):
-            return self.frame[column].to_numpy(float, na_value=np.nan)
+            return self.frame[column].to_numpy(np.float64, na_value=np.nan)
         text = self.text(column)
         if text.dropna().str.fullmatch(r"\d+").all():
-            return text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+            return as_floats(text)
         with at(f'column "{column}"'):
-            values = parse(text, self.marks, whole).copy()
+            values = parse(text, self.marks, whole)
         unread = np.flatnonzero(np.isnan(values) & text.notna().to_numpy())
         if whole:
             steps = [step_in(cell) for cell in self.frame[column].iloc[unread].astype(str)]

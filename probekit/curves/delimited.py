@@ -38,10 +38,9 @@ def _header(lines: list[str], is_step: Callable[[str], bool]) -> tuple[int, str,
         )
         if sum(map(bool, cells)) > 1 and any(map(is_step, cells)):
             found = found if found and found[2] == cells else (number, separator, cells)
-        elif found and any(cells):
-            # A line like `steps,1000` above the table names a setting, not a column.
-            if not any(re.fullmatch(r"[\d.,]+", cell) for cell in found[2]):
-                break
+        # A line like `steps,1000` above the table names a setting, not a column.
+        elif found and any(cells) and not any(re.fullmatch(r"[\d.,]+", c) for c in found[2]):
+            break
     return found
 
 
@@ -91,12 +90,11 @@ def read_delimited(path: Path, step: str | None) -> pd.DataFrame:
             na_values=[""],
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
         )
     frame.index = pd.RangeIndex(number + 2, number + 2 + len(frame), name="line")
-    if (stray := frame.pop(len(names)).first_valid_index()) is not None:
+    for stray in frame.index[frame.iloc[:, -1].notna()][:1]:
         raise ProbekitError(
             f"line {stray} has more cells than the header; "
             f'if a value has "{separator}" in it, put it in quotes'
         )
-    return frame.set_axis(names, axis=1)
+    return frame.iloc[:, :-1].set_axis(names, axis=1)

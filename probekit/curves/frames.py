@@ -83,9 +83,9 @@ def _groups(labels: dict[str, "pd.Series[str]"], rows: int) -> dict[Any, Any]:
 
 def _check_same_steps(cells: Cells, step: str, chosen: str | None, steps: Values) -> None:
     for name in cells.frame.columns:
-        if name != step and step_rank(name, chosen) == step_rank(step, chosen):
-            if (abs(cells.steps(name) - steps) > 0).any():
-                raise ProbekitError(f'"{step}" and "{name}" differ; choose one with --step')
+        is_rival = name != step and step_rank(name, chosen) == step_rank(step, chosen)
+        if is_rival and (abs(cells.steps(name) - steps) > 0).any():
+            raise ProbekitError(f'"{step}" and "{name}" differ; choose one with --step')
 
 
 def _check_one_series(

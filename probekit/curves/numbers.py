@@ -26,6 +26,11 @@ def _grouped(group: str, mark: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?:[{mark}]\d*)?[%km]?"
 
 
+def as_floats(text: "pd.Series[str]") -> Values:
+    """Of cells that are plain numbers or missing."""
+    return np.array(text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), np.float64)
+
+
 def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
     """Lower case, without spacers, and missing where the cell says so."""
     text = cells.astype("str").str.lower().str.replace(SPACERS, "", regex=True)
@@ -73,11 +78,7 @@ def parse(text: "pd.Series[str]", elsewhere: set[Mark], whole: bool = False) -> 
     percent = text.str.endswith("%")
     for suffix, exponent in EXPONENTS.items() if whole else [("%", EXPONENTS["%"])]:
         text = text.str.replace(f"{suffix}$", exponent, regex=True)
-    values: Values = (
-        text.where(text.str.fullmatch(PLAIN))
-        .astype("float64[pyarrow]")
-        .to_numpy(float, na_value=np.nan)
-    )
+    values = as_floats(text.where(text.str.fullmatch(PLAIN)))
     if percent.any() and (values[~percent.to_numpy()] > 1).any():
         raise ProbekitError("some cells have a % sign and others, above 1, have none; use one form")
     return values

@@ -60,7 +60,7 @@ def last_spectra(traces: Traces) -> dict[str, Values]:
     """By title, the last checkpoint's value at frequencies 1, 2 and so on."""
     found: dict[str, Values] = {}
     for prefix, title in SPECTRA.items():
-        values = []
+        values: list[float] = []
         while (name := Name(SPECTRUM_PROBE, f"{prefix}_{len(values) + 1}")) in traces:
             values.append(traces[name].mean[-1])
         found |= {title: np.array(values)} if values else {}

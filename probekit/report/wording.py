@@ -103,16 +103,17 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
             [e.step for e in found if e.step is not None],
             {o.config for o in question.outcomes},
         )
-        line = f"{question.target}: {len(steps):,} of {len(found):,} runs emerged, in {counted(len(configs), 'configuration')}"
+        line = f"{question.target}: {len(steps):,} of {len(found):,} runs emerged"
+        line += f", in {counted(len(configs), 'configuration')}"
         if steps:
             line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
         return [line + ("; the rest are kept as censored" if 0 < len(steps) < len(found) else "")]
     ((run, events),) = question.events.items()
-    steps, _, values = (traces := findings.evidence.runs[run])[question.target]
+    at, _, values = (traces := findings.evidence.runs[run])[question.target]
     start = f"{question.target} of {run}: {values[0]:.3g}"
-    if len(steps) == 1:
+    if len(at) == 1:
         return [start]
-    lines = [f"{start} at step {steps[0]:,}, {values[-1]:.3g} at {steps[-1]:,}"]
+    lines = [f"{start} at step {at[0]:,}, {values[-1]:.3g} at {at[-1]:,}"]
     lines += [_event_line(rule, event) for rule, event in events.items()]
     if phases := phases_of(traces):
         ends = (
@@ -127,6 +128,8 @@ def judgement_line(each: Judgement) -> str:
         f"{each.name}: {each.verdict}. Its {each.reading} has {each.effect:+z.2f} "
         f"[{each.ci_low:+z.2f}, {each.ci_high:+z.2f}], p = {each.p:.2g}"
     )
+    if each.is_echo:
+        line += "; it may only echo the capability"
     if each.verdict == "predictive":
         line += f", {each.lead_steps:,.0f} steps ahead"
     for adds, other in (
@@ -148,8 +151,8 @@ def papers_line(findings: Findings) -> str | None:
     )
     return (
         f"The paper's table: the largest correlation is {top['mean_r']:+.2f}, for "
-        f"{Name(top['probe'], top['metric'])} at lag {top['lag']}. Its bar of {PAPERS_BAR}, which is "
-        f"no test, would call {counted(above, 'signal')} predictive."
+        f"{Name(top['probe'], top['metric'])} at lag {top['lag']}. Its bar of {PAPERS_BAR}, "
+        f"which is no test, would call {counted(above, 'signal')} predictive."
     )
 
 
@@ -183,10 +186,12 @@ def probe_lines(findings: Findings, probe: str) -> list[str]:
     edges = f"{typical['edges']:,.0f} edges"
     if seeds > 1:
         edges += f" (noise floor {np.nanmedian(np.concatenate([t.spread for t in traces])):,.0f})"
-    unexplained = typical["unexplained_variance"]
+    share = typical["unexplained_variance"]
+    unexplained = "undefined" if math.isnan(share) else f"{share:.1%}"
+    counts = f"{counted(checkpoints, 'checkpoint')}, {counted(seeds, 'seed')}"
     lines = [
-        f"Probe {probe}: {counted(checkpoints, 'checkpoint')}, {counted(seeds, 'seed')}{' (medians below)' if checkpoints > 1 else ''}",
-        f"  SAE: {'undefined' if math.isnan(unexplained) else format(unexplained, '.1%')} of held-out variance unexplained, "
+        f"Probe {probe}: {counts}{' (medians below)' if checkpoints > 1 else ''}",
+        f"  SAE: {unexplained} of held-out variance unexplained, "
         f"L0 {typical['l0']:,.1f}, {typical['dead_share']:.1%} dead",
         f"  Graph: {typical['nodes']:,.0f} nodes, {edges}",
     ]

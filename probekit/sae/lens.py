@@ -1,9 +1,10 @@
-"""SAELens's SAEs as probes: pretrained ones, and its other architectures, trained by its own step."""
+"""SAELens's SAEs as probes: pretrained ones, and its other architectures, which it trains."""
 
 import dataclasses
 import functools
 import re
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -84,10 +85,10 @@ class LensSAE(Autoencoder):
         return digest(tensor_digest(*weights), config | {"device": None}, self.centre)
 
     def check_fits(self, site: str, width: int | None) -> None:
-        if self.site is not None and _as_input(self.site) != _as_input(site):
-            # A module path can't be compared with a name, so only its width is checked.
-            if "hook_" in site and "hook_" in self.site:
-                raise ProbekitError(f"this SAE was trained at {self.site}, not at {site}")
+        # A module path can't be compared with a name, so only its width is checked.
+        names = {_as_input(each) for each in (site, self.site) if each and "hook_" in each}
+        if len(names) > 1:
+            raise ProbekitError(f"this SAE was trained at {self.site}, not at {site}")
         if width not in (None, self.module.cfg.d_in):
             raise ProbekitError(
                 f"this SAE reads width {self.module.cfg.d_in}, but {site} has width {width}"
@@ -100,7 +101,10 @@ def _as_input(site: str) -> str:
 
 
 def load_trained(folder: Path, device: torch.device, centre: bool = False) -> LensSAE:
-    return LensSAE(_library().SAE.load_from_disk(folder, str(device), "float32").eval(), centre)
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        # It warns that the model's weights need processing, which `centre` sees to.
+        warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained_kwargs")
+        return LensSAE(_library().SAE.load_from_disk(folder, str(device), "float32").eval(), centre)
 
 
 def load_pretrained(settings: Pretrained, device: torch.device) -> LensSAE:

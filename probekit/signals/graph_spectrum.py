@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh_tridiagonal, eigvalsh
-from scipy.sparse.csgraph import connected_components, laplacian
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lobpcg
 from scipy.special import entr
 
@@ -54,7 +54,8 @@ def spectrum_of(upper: sparse.csr_array) -> dict[str, float]:
     if not upper.nnz:
         return {"algebraic_connectivity": math.nan, "spectral_entropy": math.nan}
     links = ((upper + upper.T) != 0).astype(np.float64)
-    labels, matrix = connected_components(links)[1], sparse.csr_array(laplacian(links))
+    labels = connected_components(links)[1]
+    matrix = sparse.csr_array(sparse.diags_array(links.sum(axis=1)) - links)
     sizes, trace = np.bincount(labels), 2.0 * upper.nnz
     entropy, connectivity = 0.0, math.nan
     for label in np.flatnonzero(sizes > 1):

@@ -140,7 +140,8 @@ def find(evidence: Evidence, settings: Analysis) -> Findings:
     test: Literal["one_run", "many_runs"] = "one_run" if len(runs) == 1 else "many_runs"
     if test == "one_run":
         scores = [name for name in question.scores if name in runs[0]]
-        judgements, p_by_lag = one_run(runs[0], scores, names, settings.max_lag)
+        width = question.events[question.outcomes[0].run]["threshold"].width or 0
+        judgements, p_by_lag = one_run(runs[0], scores, names, settings.max_lag, width)
         unknown = np.full(settings.max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:

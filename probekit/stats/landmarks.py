@@ -6,6 +6,7 @@ time or the configuration has nothing to show.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,10 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
         horizon = np.quantile(gone, GONE_BY_HORIZON, method="lower") - 0.5
 
         def waiting(step: float, members: Steps = members) -> Steps:
-            return members[(start[members] <= step) & (np.minimum(rises, time)[members] > step)]
+            still: Steps = members[
+                (start[members] <= step) & (np.minimum(rises, time)[members] > step)
+            ]
+            return still
 
         for landmark in LANDMARKS:
             step = first + landmark * (horizon - first)
@@ -102,7 +106,7 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
         # A run is "next" in the last window before it visibly starts to rise.
         leaves = np.where(emerged, np.minimum(rises, time), np.inf)
         edges = np.linspace(first, last, WINDOWS + 1)
-        for step, end in zip(edges[:-1], edges[1:], strict=True):
+        for step, end in pairwise(edges):
             if len(runs := waiting(step)):
                 is_next = leaves[runs] <= end
                 cells[None].append(Cell(runs, step, is_next.mean() - is_next))

@@ -1,8 +1,8 @@
 """The many-run test: among runs still waiting, does a signal tell which will emerge first?
 
-The run is the unit. A signal's level and slope are ranked within each cell of a look, and
-correlated with the cell's scores. Two things must hold, each against the largest statistic over all
-signals and looks when runs are permuted within their cells:
+The run is the unit. A signal's level and slope become normal scores within each cell of a look,
+and are correlated with the cell's scores. Two things must hold, each against the largest statistic
+over all signals and looks when runs are permuted within their cells:
 
 - it adds: the correlation survives regressing both sides on the capability and the losses so far
   (Freedman and Lane's permutation of residuals);
@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import ndtri
 
 from .aggregate import Z_95
@@ -25,6 +26,7 @@ from .outcomes import Outcome
 from .table import Name, Steps, Trace, Traces, Values
 from .verdict import (
     ALPHA,
+    NOTHING_LEFT,
     USEFUL_EFFECT,
     Judgement,
     basis_of,
@@ -39,8 +41,8 @@ PERMUTATIONS = 1999
 CHUNK_VALUES = 2**22
 FEWEST_FREE = 5
 """The degrees of freedom that a look must have left."""
-# Fieller, Hartley and Pearson (1957): the variance of z for a rank correlation is 1.06 / (n − 3).
-RANK_VARIANCE = 1.06
+# Taken off each reading's z. A slope that lasts shows in the level too, so levels come first.
+HANDICAPS = (0.0, 0.4)
 POWER = 0.8
 ECHO_POINTS = 200
 MOST_PAIRED = 2000
@@ -56,6 +58,7 @@ COLUMNS = [
     "ci_low",
     "ci_high",
     "p_corrected",
+    "is_echo",
 ]
 
 
@@ -78,7 +81,7 @@ class Ranked(NamedTuple):
 
     @property
     def free(self) -> int:
-        return len(self.look.cells) - int(self.look.cells[-1] + 1) - self.known.shape[1] - 2
+        return int(len(self.look.cells) - (self.look.cells[-1] + 1) - self.known.shape[1] - 2)
 
 
 def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[Values]:
@@ -94,19 +97,24 @@ def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[
 
 
 def _ranks(values: Values, cells: Steps) -> Values:
-    """From −½ to ½ within each cell; 0 where missing. Single precision makes ties of rounding."""
+    """Normal scores within each cell, centred; 0 where missing.
+
+    Single precision makes ties of values that differ only by rounding.
+    """
     flat = values.reshape(len(cells), -1)
     scale = np.fmax.reduce(abs(flat), initial=np.finfo(float).tiny)
     groups = pd.DataFrame((flat / scale).astype(np.float32)).groupby(cells)
-    ranks = (groups.rank().to_numpy(float) - 0.5) / groups.transform("count").to_numpy().clip(1)
-    return np.nan_to_num(ranks - 0.5)
+    scores = pd.DataFrame(ndtri(groups.rank() / (groups.transform("count") + 1)))
+    centred = (scores - scores.groupby(cells).transform("mean")).to_numpy(float)
+    return np.where(abs(centred) > NOTHING_LEFT, centred, 0)
 
 
 def _echoes(runs: list[Traces], target: Name, names: list[Name], outcomes: list[Outcome]) -> Values:
     """How much each signal moves with the capability, beyond what its run and the step explain."""
     ends = [(traces[target].steps[0], traces[target].steps[-1]) for traces in runs]
     steps = np.linspace(np.min(ends), np.max(ends), ECHO_POINTS)
-    configs = [outcome.config for outcome in outcomes]
+    configs = np.unique([outcome.config for outcome in outcomes], return_inverse=True)[1]
+    members = sparse.csr_array((np.ones(len(runs)), (configs, np.arange(len(runs)))))
 
     def sampled(trace: Trace | None) -> Values:
         if trace is None:
@@ -114,16 +122,16 @@ def _echoes(runs: list[Traces], target: Name, names: list[Name], outcomes: list[
         return np.interp(steps, trace.steps, trace.mean, left=np.nan, right=np.nan)
 
     def centred(name: Name) -> Values:
-        table = pd.DataFrame([sampled(traces.get(name)) for traces in runs])
-        left = (table - table.groupby(configs).transform("mean")).to_numpy()
-        return np.nan_to_num(
-            left - np.nansum(left, 1)[:, None] / np.isfinite(left).sum(1).clip(1)[:, None]
-        )
+        table = np.array([sampled(traces.get(name)) for traces in runs])
+        known = np.isfinite(table)
+        table[~known] = 0
+        table -= known * (members.T @ (members @ table / (members @ known).clip(1)))
+        table -= known * (table.sum(1) / known.sum(1).clip(1))[:, None]
+        return table
 
     capability = centred(target)
-    return np.array([np.vdot(centred(name), capability) for name in names]) / (
-        np.vdot(capability, capability) or 1
-    )
+    shared = np.array([np.vdot(centred(name), capability) for name in names])
+    return shared / float(np.vdot(capability, capability) or 1)
 
 
 def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
@@ -134,6 +142,12 @@ def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values
     return fisher_z(alone) * math.sqrt(each.free + each.known.shape[1]), fisher_z(
         beyond
     ) * math.sqrt(each.free)
+
+
+def _sizes(z: Values) -> Values:
+    """Of (..., columns) z values, whose readings alternate."""
+    sizes: Values = abs(z) - np.resize(HANDICAPS, z.shape[-1])
+    return sizes
 
 
 def _null(ranked: list[Ranked], run_count: int) -> Values:
@@ -151,13 +165,15 @@ def _null(ranked: list[Ranked], run_count: int) -> Values:
             )
             order = np.argsort(keys + look.cells, axis=1).T
             residual = look.score - each.known @ (each.known.T @ look.score)
-            sizes.append(np.abs(_statistics(each, look.score[order], residual[order])).max(2))
+            sizes.append(
+                _sizes(np.array(_statistics(each, look.score[order], residual[order]))).max(2)
+            )
         largest.append(np.max(sizes, axis=0))
     return np.hstack(largest)
 
 
 def _p(null: Values, z: Values) -> Values:
-    return (1 + len(null) * share_at_least(null, abs(z))) / (1 + len(null))
+    return (1 + len(null) * share_at_least(null, _sizes(z))) / (1 + len(null))
 
 
 def _on_common_scale(each: Ranked) -> float:
@@ -165,10 +181,9 @@ def _on_common_scale(each: Ranked) -> float:
 
     Effects are divided by it, so that censoring can't make a useful signal look useless.
     """
-    ranks = _ranks(each.look.score, each.look.cells)[:, 0]
-    sizes = np.bincount(each.look.cells)
-    untied = math.sqrt(((sizes - 1 / sizes) / 12).sum())
-    return float(ranks @ each.look.score / np.linalg.norm(each.look.score) / untied)
+    look = each.look
+    untied = _ranks(np.lexsort((look.score, look.cells)).argsort().astype(float), look.cells)[:, 0]
+    return float(untied @ look.score / np.linalg.norm(look.score) / np.linalg.norm(untied))
 
 
 def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome]) -> pd.DataFrame:
@@ -178,7 +193,7 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
     r, none = np.tanh(beyond / math.sqrt(each.free)), each.known[:, :0]
     # A column with nothing left to add has no effect, and no doubt about that.
     has_more = unit_residuals(each.signals, each.known).any(0)
-    low, high = interval(r, has_more * math.sqrt(RANK_VARIANCE / each.free))
+    low, high = interval(r, np.where(has_more, each.free**-0.5, 0))
     raw = (unit_residuals(score, none).T @ unit_residuals(each.signals, none))[0]
     with np.errstate(invalid="ignore", divide="ignore"):
         scale = np.where(each.coverage > 0, _on_common_scale(each) * np.sqrt(each.coverage), np.nan)
@@ -195,6 +210,7 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
         lead_steps=np.median(ahead).round(),
         **dict(zip(COLUMNS[6:10], effects, strict=True)),
         p_corrected=np.where(each.coverage > 0, p, np.nan),
+        is_echo=(_p(null[1], beyond) <= ALPHA) & (p > ALPHA),
     )
 
 
@@ -218,7 +234,7 @@ def runs_needed(signals: int, scores: int, outcomes: list[Outcome]) -> int:
     """For a useful effect to be found with the usual power at the last landmark."""
     tests = max(signals, 1) * len(READINGS) * 5
     z = ndtri(1 - ALPHA / 2 / tests) + ndtri(POWER)
-    free = RANK_VARIANCE * (max(z, 2 * Z_95) / math.atanh(USEFUL_EFFECT)) ** 2
+    free = (max(z, 2 * Z_95) / math.atanh(USEFUL_EFFECT)) ** 2
     used = len(READINGS) * scores + len({outcome.config for outcome in outcomes}) + 2
     events = max(1, sum(outcome.emerged for outcome in outcomes)) / len(outcomes)
     needed = (free / (1 - (1 - events) ** 3) + used) / (1 - GONE_BY_HORIZON * events)
@@ -232,16 +248,17 @@ def many_runs(
     enough = runs_needed(len(names), len(scores), outcomes)
     judged = {name: Judgement(name, "cannot_tell", enough=enough) for name in names}
     every, ranked = looks(outcomes) if names else [], []
+    every = [e._replace(score=_ranks(e.score, e.cells)[:, 0]) if e.landmark else e for e in every]
     if every:
         echoes = _echoes(runs, scores[0], names, outcomes)[:, None]
         for look, x, seen in zip(
             every, *(_readings(runs, n, every) for n in (names, scores)), strict=True
         ):
-            own, without_echo, known = (
+            ranks, without_echo, known = (
                 _ranks(v, look.cells) for v in (x, x - echoes * seen[:, :1], seen)
             )
             ranked.append(
-                Ranked(look, own, without_echo, basis_of(known), np.isfinite(x).mean(0).ravel())
+                Ranked(look, ranks, without_echo, basis_of(known), np.isfinite(x).mean(0).ravel())
             )
     ranked = [each for each in ranked if each.free >= FEWEST_FREE]
     # The windows count a run many times, so they can't make up for too few runs.
@@ -277,6 +294,7 @@ def many_runs(
             judged[name],
             **{key: own[key].flat[best] for key in COLUMNS[5:10]},
             p=p.flat[best],
+            is_echo=bool(own["is_echo"].flat[best]),
             reading=READINGS[reading],
             concordance=_concordance(
                 ranked[index].look, ranked[index].signals[:, 2 * column + reading], outcomes

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.fft import irfft, rfft
+from scipy.ndimage import uniform_filter1d
 
 from .aggregate import Z_95
 from .grid import Grid, grids, news
@@ -45,6 +46,8 @@ class Tested(NamedTuple):
     comes_first: np.ndarray
     null: Values
     """The largest effect at each shift."""
+    ceiling: Values
+    """(lags,): the effect of a perfect lead, which the capability's own noise keeps under 1."""
 
 
 class OneRun(NamedTuple):
@@ -81,7 +84,16 @@ def _shifted_effects(x: Values, y: Values, known: Values, max_lag: int) -> Itera
         yield irfft(spectrum * rfft(later, axis=0), len(y), axis=0)
 
 
-def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int) -> Tested:
+def _ceiling(y: Values, known: Values, span: float, max_lag: int) -> Values:
+    """A perfect lead is the capability itself, early, and smoothed over half of its rise's `span`."""
+    smooth = uniform_filter1d(y, 2 * int(span / 4) + 1, axis=0, mode="wrap")
+    leads = np.hstack([np.roll(smooth, -lag, axis=0) for lag in range(1, max_lag + 1)])
+    return np.array(
+        [each[0, k] for k, each in enumerate(_shifted_effects(leads, y, known, max_lag))]
+    )
+
+
+def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: float) -> Tested:
     x, seen = (_changes([traces[name] for name in names], grid) for names in (grid.names, scores))
     y, known, count = seen[:, :1], _with_past(seen), len(x)
     effect, spread, null = [], [], np.zeros(count)
@@ -98,15 +110,18 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int) -> Teste
     # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
     margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
     comes_first = ahead * np.sign(effect) > behind + margin
-    return Tested(grid, known, np.array(effect), error, ahead, comes_first, null)
+    ceiling = _ceiling(y, known, width / np.median(np.diff(grid.steps)), max_lag)
+    return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling)
 
 
-def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int) -> OneRun:
-    """`scores` is the capability, and then the losses."""
+def one_run(
+    traces: Traces, scores: list[Name], names: list[Name], max_lag: int, width: float
+) -> OneRun:
+    """`scores` is the capability, and then the losses. `width` is its rise's, in steps."""
     needed = checkpoints_needed(max_lag)
     every = grids(traces, traces[scores[0]], names)
     tested = [
-        _test(traces, grid, scores, max_lag)
+        _test(traces, grid, scores, max_lag, width)
         for grid in every
         if len(grid.steps) > 2 * max_lag + PAST_CHANGES * len(scores) + 4
     ]
@@ -115,7 +130,9 @@ def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int)
 
     def corrected(effect: Values, own: Tested) -> Values:
         rivals = [own, *(each for each in long_enough if each is not own)]
-        return np.minimum(1, np.sum([share_at_least(each.null, abs(effect)) for each in rivals], 0))
+        p: Values = np.sum([share_at_least(each.null, abs(effect)) for each in rivals], axis=0)
+        # One spike fits every lag at some shift, and only noise would break those ties.
+        return p.clip(max_lag / len(own.null), 1)
 
     def survives(name: Name, beside: Name | None, own: Tested) -> bool | None:
         if beside is None:
@@ -131,7 +148,8 @@ def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int)
     p_by_lag = {}
     for each in tested:
         steps = each.grid.steps
-        p = np.where(each.comes_first, corrected(each.effect, each), 1)
+        unguarded = corrected(each.effect, each)
+        p = np.where(each.comes_first, unguarded, 1)
         low, high = interval(each.effect, each.error)
         for column, name in enumerate(each.grid.names):
             lag = int(np.lexsort((-abs(each.effect[:, column]), p[:, column]))[0])
@@ -145,6 +163,7 @@ def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int)
                 lead_steps=float(np.median(steps[lag + 1 :] - steps[: -lag - 1])),
                 reading="change",
                 raw_effect=each.raw[at],
+                is_echo=bool(not each.comes_first[at] and unguarded[at] <= ALPHA),
             )
             if len(steps) < needed:
                 judged[name] = found
@@ -157,7 +176,7 @@ def one_run(traces: Traces, scores: list[Name], names: list[Name], max_lag: int)
                     adds_to_rank=rank,
                     adds_to_gaussian=gaussian,
                 )
-            elif max(high[:, column].max(), -low[:, column].min()) < USEFUL_EFFECT:
+            elif (np.maximum(high, -low)[:, column] < USEFUL_EFFECT * each.ceiling).all():
                 judged[name] = replace(found, verdict="not_predictive", enough=None)
             else:
                 # The shifts that match a strong effect stay as many while the series grows.

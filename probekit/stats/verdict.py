@@ -35,6 +35,8 @@ class Judgement:
     """The same correlation, with nothing accounted for."""
     concordance: float = math.nan
     """Of the pairs of runs that it can order, the share in which the higher one emerges later."""
+    is_echo: bool = False
+    """The effect stands out, but the signal may only be moving with the capability, or after it."""
     adds_to_rank: bool | None = None
     adds_to_gaussian: bool | None = None
     """Whether a probe's signal is still a finding beside its effective rank, or its control."""

@@ -1,16 +1,19 @@
 """What every adapter promises. An installed adapter with no case here fails."""
 
+import re
+
 import pytest
 import torch
 
 from probekit import ProbekitError
 from probekit.adapter import Inputs, adapter_names, find_adapter
 from probekit.progress import Progress
+from probekit.samples import pool
 from probekit.store import Store
 
 
 @pytest.fixture(scope="module", params=adapter_names())
-def reopen(request, tiny_recipe, tiny_language_model, tmp_path_factory):
+def reopen(request, tiny_recipe, tiny_language_model, torch_series, lens_series, tmp_path_factory):
     cases = {
         "grokking": {k: v for k, v in tiny_recipe["model"].items() if k != "adapter"}
         | {"architecture": {"layers": 2, "width": 16, "heads": 2, "mlp_width": 32}},
@@ -19,6 +22,8 @@ def reopen(request, tiny_recipe, tiny_language_model, tmp_path_factory):
             "text": {"characters": 8000},
             "context": 24,
         },
+        "torch": torch_series,
+        "transformer_lens": lens_series,
     }
     adapter, store = find_adapter(request.param), Store(tmp_path_factory.mktemp("store"))
     settings = adapter.settings.model_validate(cases[request.param])
@@ -37,7 +42,7 @@ def model(run):
 
 def read(model, sites, inputs):
     batches = list(model.activations(sites, inputs))
-    return {site: torch.cat([b.activations[site][b.mask] for b in batches]) for site in sites}
+    return {site: torch.cat([pool(b, site)[0] for b in batches]) for site in sites}
 
 
 def test_checkpoints_come_in_order_and_differ(run):
@@ -59,39 +64,66 @@ def test_opening_it_again_gives_the_same_keys_and_inputs(run, reopen):
 def test_every_site_gives_a_float32_row_of_its_width_for_each_token(run, model):
     inputs = run.inputs(None)
     for site, rows in read(model, list(run.sites()), inputs).items():
-        assert rows.shape == (inputs.mask.sum(), run.sites()[site])
+        each = run.positions(site)
+        count = inputs.mask.sum() if each is None else each * len(inputs.mask)
+        assert rows.shape == (count, run.sites()[site])
         assert rows.dtype == torch.float32
         assert not rows.requires_grad
 
 
+def block_ends(run):
+    """The sites after the first two blocks."""
+    named = [f"blocks.{index}.hook_resid_post" for index in (0, 1)]
+    return named if named[0] in run.sites() else ["blocks.0", "blocks.1"]
+
+
 def test_one_blocks_output_is_the_next_ones_input(run, model):
     sites = ["blocks.0.hook_resid_pre", "blocks.0.hook_resid_post", "blocks.1.hook_resid_pre"]
-    before, after, following = read(model, sites, run.inputs(None)).values()
-    assert torch.equal(after, following)
-    assert not torch.allclose(before, after)
+    if sites[0] not in run.sites():
+        pytest.skip("a plain module has only its own paths")
+    read_at = read(model, sites, run.inputs(None))
+    assert torch.equal(read_at[sites[1]], read_at[sites[2]])
+    assert not torch.allclose(read_at[sites[0]], read_at[sites[1]])
 
 
 def test_other_sites_and_sequences_change_nothing(run, model):
-    inputs, site = run.inputs(None), "blocks.1.hook_resid_post"
+    inputs, site = run.inputs(None), block_ends(run)[1]
     alone = read(model, [site], Inputs(inputs.tokens[:1], inputs.mask[:1]))[site]
     torch.testing.assert_close(read(model, list(run.sites()), inputs)[site][: len(alone)], alone)
 
 
 def test_a_raw_module_path_is_a_site(run, model):
-    path = next(path for path in run.module_paths() if path.endswith(".0"))
-    raw, named = read(model, [path, "blocks.0.hook_resid_post"], run.inputs(None)).values()
-    assert torch.equal(raw, named)
+    path = next(
+        path for path in run.module_paths() if re.search(r"(blocks|layers)\.0(\.hook_out)?$", path)
+    )
+    found = read(model, [path, block_ends(run)[0]], run.inputs(None))
+    assert torch.equal(found[path], found[block_ends(run)[0]])
 
 
 def test_the_pass_stops_after_the_last_site_and_leaves_no_hook(run, model):
-    second = model.module.get_submodule(next(p for p in run.module_paths() if p.endswith(".1")))
-    calls = []
+    modules = model.module.named_modules()
+    second = next(m for path, m in modules if path.endswith(("blocks.1", "layers.1")))
+
+    def hooks():
+        return [len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.module.modules()]
+
+    calls, before = [], hooks()
     with second.register_forward_pre_hook(lambda *_: calls.append(1)):
-        read(model, ["blocks.0.hook_resid_post"], run.inputs(None))
+        read(model, block_ends(run)[:1], run.inputs(None))
         assert not calls
-        read(model, ["blocks.1.hook_resid_post"], run.inputs(None))
+        read(model, block_ends(run)[1:], run.inputs(None))
         assert calls
-    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.module.modules())
+    assert hooks() == before
+
+
+def test_gradients_have_the_activations_rows_and_patterns_sum_to_one(run, model):
+    inputs, site = run.inputs(None), block_ends(run)[0]
+    gradients = torch.cat([pool(batch, site)[0] for batch in model.gradients([site], inputs)])
+    assert gradients.shape == read(model, [site], inputs)[site].shape
+    assert gradients.any()
+    if "attention" in run.offers:
+        totals = next(model.attention(inputs)).sum(-1)
+        torch.testing.assert_close(totals, torch.ones_like(totals))
 
 
 def test_it_measures_the_capabilities_that_it_names(run, model):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from probekit.adapters.grokking.model import GrokkingTransformer
+from probekit.adapters.grokking.encoder import GrokkingTransformer
 from probekit.adapters.grokking.run import GrokkingRun
 from probekit.adapters.grokking.settings import Architecture, GrokkingSettings, Stop, Task, Training
 from probekit.adapters.grokking.tasks import split
@@ -24,7 +24,9 @@ SMALL = {
 
 
 def open_folder(folder, **settings):
-    return GrokkingRun(GrokkingSettings(ref=str(folder), **settings), Store(folder / "unused"), CPU)
+    run = GrokkingRun(GrokkingSettings(ref=str(folder), **settings), Store(folder / "unused"), CPU)
+    run.load(run.checkpoints(Progress(quiet=True))[0])
+    return run
 
 
 def test_the_papers_split_has_its_sizes_and_right_answers():
@@ -90,7 +92,7 @@ def train(folder, max_steps, layers=2, **training):
         stop={"max_steps": max_steps},
     )
     trainer = Trainer(settings, folder, CPU)
-    trainer.train(lambda: None)
+    trainer.train(lambda steps: None)
     return trainer
 
 

@@ -7,7 +7,6 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from probekit.adapters.huggingface.source import Source
 
 import probekit
 from probekit import ProbekitError
@@ -47,12 +46,9 @@ def edit_weights(folder, change):
     safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
-def test_real_pythia_equals_plain_transformers_and_its_sinks_are_found():
+def test_real_pythia_equals_plain_transformers_and_its_sinks_are_found(public_model):
     ref, site = "EleutherAI/pythia-410m", "blocks.20.hook_resid_post"
-    try:
-        Source(ref).fetch_weights()
-    except ProbekitError as error:
-        pytest.skip(str(error))
+    public_model(ref)
     model, expected = plain_hidden_states(ref, 21)
     captured = probekit.capture(ref, TEXTS, site=site, device="cpu")
     assert ((captured - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-4
@@ -100,9 +96,11 @@ def test_one_checkpoint_cannot_be_judged_and_its_text_is_recorded(recipe, tmp_pa
     )
 
 
-def test_nan_activations_are_an_error_and_are_not_stored(recipe, folder, tmp_path):
+def test_nan_weights_are_an_error_and_are_not_stored(recipe, folder, tmp_path):
     edit_weights(folder, lambda w: w["gpt_neox.layers.0.mlp.dense_4h_to_h.bias"].fill_(torch.nan))
-    with pytest.raises(ProbekitError, match=f'step 0: the activations at "{SITE}" hold NaN'):
+    with pytest.raises(
+        ProbekitError, match=r"no usable checkpoint:\n  step 0: gpt_neox.* holds NaN"
+    ):
         probekit.run(recipe, model=folder, out=tmp_path / "out", progress=False)
     assert not list((tmp_path / "out").rglob("*.safetensors"))
 
@@ -117,7 +115,7 @@ def test_a_missing_tensor_is_never_made_up(folder):
     ("pattern", "content", "message"),
     [
         ("model.safetensors", b"cut short", "can't read the weights"),
-        ("model.safetensors", None, "no model.safetensors"),
+        ("model.safetensors", None, "no weights"),
         ("config.json", b"{", "can't read the configuration"),
         ("config.json", None, "no config.json"),
         ("tokenizer*", None, "tokenizer"),
@@ -165,4 +163,4 @@ def test_no_network_is_a_clear_error(monkeypatch, tmp_path):
         )
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
         with pytest.raises(ProbekitError, match=r"Hub can't be reached.*Connection refused"):
-            Source("someone/some-model")
+            probekit.sites("someone/some-model")

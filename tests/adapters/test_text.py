@@ -2,8 +2,8 @@ import json
 
 import pandas as pd
 import pytest
-from probekit.adapters.huggingface.settings import Text
-from probekit.adapters.huggingface.text import read_text
+from probekit.adapters.language.settings import Text
+from probekit.adapters.language.text import read_text
 
 from probekit import ProbekitError
 

@@ -1,17 +1,21 @@
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from probekit.stats.events import Curve, jump_event, threshold_event
-from probekit.stats.settings import Jump, Threshold
+from probekit.stats.events import jump_event, threshold_event
+from probekit.stats.outcomes import curves_of, events_of
+from probekit.stats.settings import Analysis, Jump, Threshold
+from probekit.stats.table import Trace
 
 
 def curve(values, kind="accuracy", steps=None):
     values = np.asarray(values, float)
-    return Curve(np.arange(len(values)) * 10 if steps is None else np.asarray(steps), values, kind)
+    steps = np.arange(len(values)) * 10 if steps is None else np.asarray(steps)
+    return curves_of({"run": Trace(steps, values[:, None], values)}, kind)["run"]
 
 
 def test_both_rules_find_the_authors_emergence_at_22000(real_data):
@@ -101,3 +105,27 @@ def test_noise_is_rarely_an_event_and_a_clear_fall_always_is(length):
     assert {threshold_event(curve(v, "loss"), Threshold()).step for v in falling} == {
         length // 2 * 10
     }
+
+
+def test_a_study_has_one_level_so_a_run_that_stalls_low_is_censored():
+    runs = {"high": curve([0.1] * 5 + [0.9] * 9), "low": curve([0.1] * 5 + [0.4] * 9)}
+    events = {run: by_rule["threshold"] for run, by_rule in events_of(runs, Analysis()).items()}
+    assert (events["high"].level, events["high"].crossing) == pytest.approx((0.5, 45))
+    assert (events["low"].step, events["low"].judged) == (None, True)
+    assert threshold_event(runs["low"], Threshold()).step == 50
+
+
+def test_the_event_is_the_first_start_that_a_plain_search_finds():
+    def lasts(past):
+        dips = [(m.start(), len(m[0])) for m in re.finditer("0+", past)]
+        return past.startswith("111") and all(n < 3 or n <= start / 4 for start, n in dips)
+
+    random = np.random.default_rng(0)
+    for _ in range(500):
+        values = np.repeat(np.arange(8) % 2, random.integers(1, 9, 8) ** random.integers(1, 3, 8))
+        past = "".join(map(str, values))
+        starts = [10 * i for i in range(1, len(past)) if past[i - 1] == "0" and lasts(past[i:])]
+        if np.median(abs(np.diff(values))) == 0:
+            assert threshold_event(curve(values), Threshold(level=0.5)).step == min(
+                starts, default=None
+            )

@@ -5,8 +5,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+import probekit
 from probekit.stats.aggregate import aggregate
-from probekit.stats.leadlag import fisher_mean, lagged_correlation, leadlag
+from probekit.stats.leadlag import fisher_mean, lagged_correlations
+
+
+def lagged_correlation(metric, capability, lag):
+    return lagged_correlations(metric[:, None], capability, lag).item()
 
 
 def table_of(metrics):
@@ -24,7 +29,9 @@ def test_a_planted_lead_shows_at_its_lag_and_matches_scipy():
     walk = random.normal(size=43).cumsum()
     capability, leader = walk[:-3], walk[3:] + random.normal(0, 0.2, (4, 40))
     metrics = {"leader": leader, "constant": np.ones((4, 40)), "gaussian_leader": leader}
-    table = leadlag(table_of(metrics), pd.Series(capability), 5).set_index(["metric", "lag"])
+    scores = table_of({"score": capability[None]}).assign(probe="model")
+    table = probekit.analyze(pd.concat([table_of(metrics), scores]), "score").leadlag
+    table = table.set_index(["metric", "lag"])
     assert table["mean_r"].idxmax() == ("leader", 3)
     z = [
         math.atanh(stats.pearsonr(np.diff(seed)[:-3], np.diff(capability)[3:])[0])

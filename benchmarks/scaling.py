@@ -1,0 +1,123 @@
+"""Time and peak memory of whole commands, at a usual size and at ten times that.
+
+python -m benchmarks.scaling [checkpoints] [tables] [verdicts]
+
+Memory is the process's own peak, on Linux. It leaves out mapped files, which the system reclaims.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+import probekit
+
+from .simulated import as_table, simulate_study
+from .timing import timed
+
+
+def measured(*arguments, folder):
+    command = [
+        sys.executable,
+        "-m",
+        "probekit",
+        *map(str, arguments),
+        "--out",
+        tempfile.mkdtemp(dir=folder),
+    ]
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            peak = max(
+                [peak, *(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))]
+            )
+            time.sleep(0.02)
+    if process.returncode:
+        raise click.ClickException(f"this failed: {' '.join(command)}")
+    return f"{time.perf_counter() - start:.1f} s | {peak / 2**20:.2f} GB"
+
+
+def checkpoints(folder):
+    import tokenizers
+    import torch
+    import transformers
+
+    config = transformers.GPTNeoXConfig(
+        vocab_size=384,
+        hidden_size=256,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        intermediate_size=1024,
+    )
+    vocabulary = {
+        c: i for i, c in enumerate(sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()))
+    }
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder / "run")
+    transformers.logging.disable_progress_bar()
+    for step in range(30):
+        torch.manual_seed(step)
+        transformers.GPTNeoXForCausalLM(config).save_pretrained(folder / f"run/checkpoint-{step}")
+    for count, tokens in (3, 16_384), (3, 163_840), (30, 16_384):
+        changes = [
+            f"model.checkpoints={{count: {count}}}",
+            f"probes.sparse.samples={tokens}",
+            "probes.sparse.seeds=1",
+            "probes.sparse.sae.steps=100",
+        ]
+        options = [part for change in changes for part in ("--set", change)]
+        yield (
+            f"`run checkpoints`: {count} checkpoints, {tokens:,} tokens",
+            measured("run", "checkpoints", "--model", folder / "run", *options, folder=folder),
+        )
+
+
+def tables(folder):
+    random = np.random.default_rng(0)
+    for rows in 100_000, 1_000_000:
+        steps = np.arange(rows)
+        columns = {f"signal_{n}": random.normal(size=rows).cumsum() for n in range(5)}
+        pd.DataFrame({"step": steps, "acc": 0.1 + 0.8 * (steps > rows / 2), **columns}).to_csv(
+            folder / "log.csv", index=False
+        )
+        yield (
+            f"`analyze`: one run, {rows:,} rows of 7 columns",
+            measured("analyze", folder / "log.csv", "--target", "acc", folder=folder),
+        )
+
+
+def verdicts(folder):
+    for runs in 40, 400:
+        table = as_table(simulate_study(np.random.default_rng(0), runs))
+        table.to_csv(folder / "study.csv", index=False)
+        size = f"{runs} runs of 100 checkpoints and 30 signals"
+        yield (
+            f"`probekit.analyze`: {size}",
+            f"{timed(lambda: probekit.analyze(table, 'test_acc').signals, 3)[0]:.1f} s | ",
+        )
+        yield (
+            f"`analyze`, with figures: {size}",
+            measured("analyze", folder / "study.csv", "--target", "test_acc", folder=folder),
+        )
+
+
+PARTS = {"checkpoints": checkpoints, "tables": tables, "verdicts": verdicts}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+def main(parts):
+    click.echo("| Work | Time | Peak memory |\n|---|---|---|")
+    for part in parts or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            for work, figures in PARTS[part](Path(folder)):
+                click.echo(f"| {work} | {figures} |")
+
+
+if __name__ == "__main__":
+    main()
