@@ -1,9 +1,12 @@
 """Checkpoints that are one state dict each: finding them, and reading them without running code."""
 
+import argparse
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -69,12 +72,21 @@ def checkpoints_of(files: Mapping[int, Path]) -> list[Checkpoint]:
     ]
 
 
+def _plain_data() -> list[Any]:
+    """What training loops save beside the weights, and that runs no code: arguments and numbers."""
+    builders = np.float64().__reduce__()[0], np.zeros(0).__reduce__()[0]
+    kinds = {type(np.dtype(code)) for code in "?bBhHiIlLefd"}
+    older = [(each, f"numpy.core.multiarray.{each.__name__}") for each in builders]  # type: ignore[union-attr]
+    return [argparse.Namespace, np.ndarray, np.dtype, *builders, *kinds, *older]
+
+
 def read_state(path: Path) -> State:
     with blaming(f"{path.name} is damaged, or is not a checkpoint", Fault):
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(_plain_data()):
+                saved = torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise Fault(
                 f"{path.name} is damaged, or holds objects whose loading could run code"

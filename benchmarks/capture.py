@@ -59,7 +59,10 @@ def comparisons():
             peers = [(texts, 1), (ordered, 8), (ordered, 32)]
             best = min(peers, key=lambda peer: timed(lambda: plain(cut, tokenizer, *peer))[0])
             theirs, y = timed(lambda: plain(cut, tokenizer, *best), REPEATS)
-            peer = f"transformers, {'sorted' if best[0] is ordered else 'unsorted'} batches of {best[1]}"
+            peer = (
+                f"transformers, {'sorted' if best[0] is ordered else 'unsorted'} batches of "
+                f"{best[1]}"
+            )
             yield Comparison(
                 work,
                 peer,

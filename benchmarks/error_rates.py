@@ -35,7 +35,7 @@ def study(random, **options):
 
 def study_with_late_sign(random):
     """The precursor is flat until five checkpoints before each run's own event."""
-    runs = simulate_study(random)
+    runs = simulate_study(random, width=0.5)
     for curves, _ in runs.values():
         risen = (curves["test_acc"] > 0.5).astype(float)
         curves["precursor"] = np.append(risen[5:], [risen[-1]] * 5) + random.normal(

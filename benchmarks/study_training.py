@@ -1,4 +1,4 @@
-"""Training many small models: ours with a run to each core, against torch's ways to train several."""
+"""Training many small models: ours with a run to each core, against plain torch."""
 
 from pathlib import Path
 

@@ -23,18 +23,24 @@ def analyze(
     step: str | None = None,
     run: str | None = None,
     level: float | None = None,
+    hold: int | None = None,
     out: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Result:
     """Finds the event in `target`, and tests whether any other curve leads it.
 
     `table` is a DataFrame, or the path of a log or of a folder of them. `step` names a table's step
-    column, `run` keeps one run, and `level` sets the threshold rule's. Other keywords are those of
-    a recipe's `analysis` block, such as `rule="jump"`. Files are written only if `out` is given.
+    column, `run` keeps one run, and `level` and `hold` go to the event rules. Other keywords are
+    those of a recipe's `analysis` block, such as `rule="jump"`. It writes only if `out` is given.
     """
-    given = settings | {"capability": target}
-    if level is not None:
-        given["threshold"] = dict(settings.get("threshold", {})) | {"level": level}
+    given: dict[str, Any] = settings | {"capability": target}
+    for rule, key, value in (
+        ("threshold", "level", level),
+        ("threshold", "hold", hold),
+        ("jump", "hold", hold),
+    ):
+        if value is not None:
+            given[rule] = dict(given.get(rule, {})) | {key: value}
     chosen = validated(Analysis, given, "analyze")
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:

@@ -13,6 +13,20 @@ RESUME = "Finished work is kept: the same command resumes."
 set_option = click.option(
     "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change one setting."
 )
+target_option = click.option(
+    "--target", metavar="NAME", required=True, help="The capability, such as sciq/acc."
+)
+level_option = click.option(
+    "--level", type=float, help="The threshold rule's level.  [default: halfway]"
+)
+kind_option = click.option(
+    "--kind",
+    type=click.Choice(["accuracy", "loss", "score"]),
+    help="A loss falls; a score rises on any scale.  [default: by the target's name]",
+)
+step_option = click.option(
+    "--step", metavar="COLUMN", help="A table's step column.  [default: by its name]"
+)
 
 
 @contextmanager
@@ -81,16 +95,13 @@ def run(
 
 @main.command(epilog="Example: probekit analyze log.csv --target eval/accuracy")
 @click.argument("path")
-@click.option("--target", metavar="NAME", required=True, help="The capability, such as sciq/acc.")
+@target_option
 @click.option("--rule", type=click.Choice(["threshold", "jump"]), help="[default: threshold]")
-@click.option("--level", type=float, help="The threshold rule's level.  [default: halfway]")
-@click.option(
-    "--kind",
-    type=click.Choice(["accuracy", "loss", "score"]),
-    help="A loss falls; a score rises on any scale.  [default: by the target's name]",
-)
+@level_option
+@kind_option
+@click.option("--hold", type=int, help="The checkpoints in a row that show a rise.  [default: 3]")
 @click.option("--max-lag", type=int, help="In checkpoints.  [default: 5]")
-@click.option("--step", metavar="COLUMN", help="A table's step column.  [default: by its name]")
+@step_option
 @click.option("--run", metavar="NAME", help="Keep only this run.")
 @click.option("--out", metavar="DIR", help="The output folder.  [default: runs/analyze-<name>]")
 def analyze(path: str, out: str | None, **options: Any) -> None:
@@ -116,3 +127,56 @@ def sites(ref: str, changes: tuple[str, ...]) -> None:
     longest = max(map(len, widths), default=0)
     for site, width in widths.items():
         click.echo(f"{printable(site):<{longest}}  {width}")
+
+
+@main.group(epilog="Example: probekit forecast fit runs/study --target test_acc --out mine.json")
+def forecast() -> None:
+    """Fit a forecaster of emergence on a study, and score it on other runs."""
+
+
+@forecast.command(epilog="Example: probekit forecast fit runs.csv --target acc --out mine.json")
+@click.argument("study")
+@target_option
+@click.option("--out", metavar="FILE", required=True, help="The forecaster, as JSON.")
+@click.option("--signals", metavar="NAME", multiple=True, help="Try only these; * is a wildcard.")
+@level_option
+@kind_option
+@step_option
+def fit(study: str, **options: Any) -> None:
+    """Fit on STUDY: an output folder, or anything that analyze reads."""
+    from probekit.forecast import commands
+
+    with _plain_errors():
+        click.echo(printable(str(commands.fit(study, **options))))
+
+
+@forecast.command(epilog="Example: probekit forecast evaluate mine.json others.csv --out scores")
+@click.argument("file")
+@click.argument("study")
+@click.option("--out", metavar="DIR", help="The output folder.  [default: runs/evaluate-<name>]")
+@step_option
+def evaluate(file: str, study: str, out: str | None, step: str | None) -> None:
+    """Score the forecaster in FILE on the runs of STUDY that it was not fitted on."""
+    from probekit.forecast import commands
+
+    with _plain_errors():
+        folder = out or Path("runs", f"evaluate-{Path(study).resolve().stem}")
+        click.echo(commands.evaluate(file, study, out=folder, step=step))
+
+
+@main.command(epilog="Example: probekit watch mine.json my-trainer-output")
+@click.argument("file")
+@click.argument("path")
+@click.option("--recipe", help="What to measure on checkpoints.  [default: checkpoints]")
+@set_option
+@click.option("--config", default="", metavar="NAME", help="The run's configuration in the study.")
+@click.option("--out", metavar="DIR", help="The output folder.  [default: runs/watch-<name>]")
+@click.option("--every", type=click.FloatRange(0.01), default=10.0, help="Seconds between looks.")
+@click.option("--once", is_flag=True, help="Give the current forecast, and stop.")
+def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> None:
+    """Follow PATH, a folder of checkpoints or a training log, with the forecaster in FILE."""
+    from probekit import watching
+
+    with _plain_errors():
+        for update in watching.watch(file, path, overrides=_overrides(changes), **options):
+            click.echo(update.message)

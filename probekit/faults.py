@@ -30,8 +30,10 @@ def _is_frozen(places: list[int], length: int) -> bool:
     return unbroken and at_an_end and len(places) >= min(FROZEN_CHECKPOINTS, length)
 
 
-def repeats(checkpoints: Sequence[Checkpoint], fingerprints: Mapping[int, str]) -> dict[int, str]:
-    """By step, the checkpoints whose weights, or one shard of them, are an earlier step's."""
+def repeats(
+    checkpoints: Sequence[Checkpoint], fingerprints: Mapping[int, str]
+) -> tuple[dict[int, str], list[str]]:
+    """By step, the checkpoints whose weights, or a shard, are an earlier step's; and notes."""
     faults, distinct = {}, dict[str, Checkpoint]()
     for checkpoint in checkpoints:
         first = distinct.setdefault(fingerprints[checkpoint.step], checkpoint)
@@ -42,11 +44,18 @@ def repeats(checkpoints: Sequence[Checkpoint], fingerprints: Mapping[int, str]) 
     for place, checkpoint in enumerate(sharded):
         for shard in checkpoint.shards:
             holders.setdefault(shard, []).append(place)
+    notes = []
     for (name, _), places in holders.items():
+        if places[0] > 0 and _is_frozen(places, len(sharded)):
+            notes.append(
+                f"{name} stops changing at step {sharded[places[0]].step:,}, and is taken for "
+                "frozen "
+                "layers. If none were frozen, end the series there with model.checkpoints.last."
+            )
         if not _is_frozen(places, len(sharded)):
             for place in places[1:]:
                 faults[sharded[place].step] = (
                     f"its shard {name} repeats that of step {sharded[places[0]].step:,}, "
                     "though it changes at other steps"
                 )
-    return faults
+    return faults, notes

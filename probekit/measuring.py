@@ -99,8 +99,8 @@ def _visit_all(
 
 def _screened(
     recipe: Recipe, opened: Opened, store: Store, progress: Progress
-) -> tuple[list[Visit], dict[int, Seen], dict[int, str]]:
-    """The sound checkpoints' visits and what they saw, and the others' faults."""
+) -> tuple[list[Visit], dict[int, Seen], dict[int, str], list[str]]:
+    """The sound checkpoints' visits and what they saw, the others' faults, and notes."""
     checkpoints = opened.run.checkpoints(progress)
     faults = {checkpoint.step: checkpoint.fault for checkpoint in checkpoints if checkpoint.fault}
     listed = [checkpoint for checkpoint in checkpoints if not checkpoint.fault]
@@ -116,17 +116,20 @@ def _screened(
                 resolve(wanted, names + (opened.log.names if opened.log else []))
         seen[step] = found
     marks = {step: each.fingerprint for step, each in seen.items()}
-    faults |= repeats([checkpoint for checkpoint in listed if checkpoint.step in seen], marks)
+    repeated, notes = repeats(
+        [checkpoint for checkpoint in listed if checkpoint.step in seen], marks
+    )
+    faults |= repeated
     if not (sound := [visit for visit in visits if visit.checkpoint.step not in faults]):
         lines = [f"  step {step:,}: {faults[step]}" for step in sorted(faults)[:LISTED_FAULTS]]
         raise Fault("\n".join([f"{opened.name} has no usable checkpoint:", *lines]))
-    return sound, seen, dict(sorted(faults.items()))
+    return sound, seen, dict(sorted(faults.items())), notes
 
 
 def measure_run(recipe: Recipe, member: Member, store: Store, progress: Progress) -> Measured:
     name, run, placement, log, device = opened = open_run(recipe, member, store)
     store.root.mkdir(parents=True, exist_ok=True)
-    visits, seen, faults = _screened(recipe, opened, store, progress)
+    visits, seen, faults, remarks = _screened(recipe, opened, store, progress)
     steps = [visit.checkpoint.step for visit in visits]
     rows = [
         Row(step, probe, None, metric, value)
@@ -134,7 +137,7 @@ def measure_run(recipe: Recipe, member: Member, store: Store, progress: Progress
         for probe, numbers in seen[step].numbers
         for metric, value in numbers.items()
     ]
-    notes, jobs = [*run.notes, *(log.notes if log else ())], {}
+    notes, jobs = [*run.notes, *remarks, *(log.notes if log else ())], {}
     for label, placed in placement.probes.items():
         work = plan_work(placed, visits, store)
         asked, found = placed.probe.checkpoints.at_least, len({job.step for job in work.jobs})

@@ -7,6 +7,7 @@ one table -> statistics -> report
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import torch
 
 from probekit.device import choose_device
 from probekit.errors import Fault, ProbekitError, at
+from probekit.forecast.evaluation import Evaluation
+from probekit.forecast.held_out import fit_and_score
 from probekit.measuring import Measured, measure_run, open_run
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe, load_recipe
@@ -106,6 +109,10 @@ def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
     _check_spacing(recipe, runs)
     findings = find(_joined(runs, failed), recipe.blocks.analysis)
     result = RunResult(findings, out, {each.name: each.jobs for each in runs}, device)
+    if (wanted := recipe.blocks.forecast) is not None:
+        progress.say("Fitting and scoring forecasters.")
+        forecaster, scores = fit_and_score(findings.evidence, recipe.blocks.analysis, wanted)
+        result = replace(result, forecaster=forecaster, forecast=Evaluation(scores, out))
     result.write(record_of(recipe, runs, device))
     return result
 

@@ -17,7 +17,7 @@ from probekit.errors import ProbekitError, at, suggestion
 from probekit.probe import Probe
 from probekit.settings import Settings, validated
 from probekit.signals import DEFAULT, SignalNames
-from probekit.stats.settings import RESERVED_PROBES, Analysis
+from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
 from probekit.study import Study
 
 MAX_BYTES = 100_000
@@ -33,6 +33,7 @@ class Blocks(Settings):
     probes: dict[str, Probe] = {}
     signals: SignalNames = DEFAULT
     analysis: Analysis = Analysis()
+    forecast: Forecast | None = None
     device: str = "auto"
 
     @field_validator("probes", mode="before")
@@ -167,6 +168,18 @@ def _members(blocks: Blocks, source: str) -> list[Member]:
     return members
 
 
+def _check_forecast(forecast: Forecast, members: list[Member], source: str) -> None:
+    if len(members) == 1:
+        raise ProbekitError(f"{source}: forecast: it needs a study of many runs")
+    configs = dict.fromkeys(member.config for member in members)
+    for group, names in forecast.hold_out.items():
+        for name in set(names) - configs.keys():
+            raise ProbekitError(
+                f'{source}: forecast.hold_out.{group}: no configuration "{name}"; '
+                f'{suggestion(name, configs)}'
+            )
+
+
 def load_recipe(
     recipe: str | os.PathLike[str] | Mapping[str, Any],
     model: str | os.PathLike[str] | None = None,
@@ -181,4 +194,7 @@ def load_recipe(
     if model is not None and blocks.study is not None:
         raise ProbekitError(f"{source} is a study, so --model can't name its runs; set study.runs")
     label = Path(source).stem + ("" if model is None else f"-{Path(model).absolute().name}")
-    return Recipe(source, label, blocks, _members(blocks, source))
+    members = _members(blocks, source)
+    if blocks.forecast is not None:
+        _check_forecast(blocks.forecast, members, source)
+    return Recipe(source, label, blocks, members)

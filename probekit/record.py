@@ -44,3 +44,7 @@ def analysis_record(settings: Analysis, table: pd.DataFrame) -> dict[str, Any]:
         "versions": _versions(*STATISTICS),
         "data": {"values_sha256": hashlib.sha256(numbers).hexdigest()},
     }
+
+
+def evaluation_record() -> dict[str, Any]:
+    return {"format": FORMAT, "versions": _versions(*STATISTICS, "scikit-learn")}

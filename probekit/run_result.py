@@ -9,6 +9,8 @@ import torch
 from matplotlib.figure import Figure
 
 from probekit.errors import ProbekitError, suggestion
+from probekit.forecast import Forecaster
+from probekit.forecast.evaluation import Evaluation
 from probekit.graph.model import Graph
 from probekit.jobs import Job
 from probekit.probing import features_of, load_sae
@@ -24,6 +26,9 @@ class RunResult(Result):
     _jobs: dict[str, dict[str, list[Job]]]
     """By run and probe."""
     _device: torch.device
+    forecaster: Forecaster | None = None
+    forecast: Evaluation | None = None
+    """Both, if the recipe has a `forecast` block."""
 
     def _job(self, probe: str, step: int | None, seed: int | None, run: str | None) -> Job:
         if run is not None and run not in self._jobs:
@@ -83,4 +88,9 @@ class RunResult(Result):
         for name, jobs in next(iter(self._jobs.values())).items():
             if jobs[0].probe.graphml:
                 files[f"graphs/{name}.graphml"] = self._last_graphs[name].graphml()
+        if self.forecaster and self.forecast:
+            files |= self.forecast.files() | {"forecaster.json": self.forecaster.file_bytes()}
         return files
+
+    def __repr__(self) -> str:
+        return super().__repr__() + ("" if self.forecast is None else f"\n\n{self.forecast}")

@@ -4,9 +4,11 @@ An entry is a folder. It is built under a lock, in a scratch folder, and renamed
 is whole or absent. Resuming, changing one setting and sharing a folder all follow from that.
 """
 
+import functools
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 KEY_LENGTH = 24
+SETTLED_SECONDS = 3
 VALUES_FILE = "numbers.json"
 Value = TypeVar("Value")
 
@@ -32,9 +35,24 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str:
+def _hashed(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.lru_cache(maxsize=100_000)
+def _hashed_as_of(path: Path, *stamps: int) -> str:
+    return _hashed(path)
+
+
+def file_digest(path: Path) -> str:
+    """Read once in a process, unless it changes. Time stamps are coarse, so not if it is new."""
+    stat = path.stat()
+    if time.time() - max(stat.st_mtime, stat.st_ctime) < SETTLED_SECONDS:
+        return _hashed(path)
+    return _hashed_as_of(
+        path, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    )
 
 
 def tensor_digest(*tensors: "Tensor") -> str:

@@ -33,11 +33,14 @@ class UserFunction:
     source_hash: str
     """Of its file, so that an edit there is measured afresh."""
 
-    def __call__(self, *arguments: Any, **offered: Any) -> Any:
-        """Of the `offered` keywords, it gets those that it has parameters for."""
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         with blaming(f"{self.name} failed"):
-            wanted = inspect.signature(self.function).parameters
-            return self.function(*arguments, **{k: v for k, v in offered.items() if k in wanted})
+            return self.function(*arguments, **keywords)
+
+    def wanted(self, **offered: Any) -> dict[str, Any]:
+        """Those that it has parameters for."""
+        names = inspect.signature(self.function).parameters
+        return {name: value for name, value in offered.items() if name in names}
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Seen(NamedTuple):
 
 def _of_function(function: UserFunction, run: Run, step: int) -> OwnSignal:
     def measure(model: Model) -> dict[str, float]:
-        given = function(model.module, step=step, tokenizer=run.tokenizer)
+        given = function(model.module, **function.wanted(step=step, tokenizer=run.tokenizer))
         named = given if isinstance(given, Mapping) else {function.name.rpartition(":")[2]: given}
         with blaming(f"{function.name} must return a number, or a dict of them"):
             return {str(name): float(value) for name, value in named.items()}

@@ -41,3 +41,11 @@ signals: [weight_norm, attention_entropy, fourier, circuit]
 analysis:
   capability: test_acc
   threshold: {level: 0.75}
+
+forecast:
+  test_share: 0.45 # The last 32 seeds of each configuration.
+  hold_out:
+    a configuration: [add-31-40]
+    another configuration: [sub-31-55]
+    multiplication: [mul-37-40]
+    division: [div-31-55]

@@ -25,3 +25,5 @@ signals: [weight_norm, attention_entropy, head_scores]
 analysis:
   capability: copying_acc
   threshold: {level: 0.3}
+
+forecast: {test_share: 0.45}

@@ -1,7 +1,9 @@
 import json
 import os
+from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -168,7 +170,10 @@ def torch_series(tmp_path_factory):
     for step in (2, 10, 100):
         torch.manual_seed(step)
         state = {f"_orig_mod.{k}": v for k, v in code["build"]().state_dict().items()}
-        torch.save({"model": state, "step": step}, folder / f"ckpt_{step}.pt")
+        torch.save(
+            {"model": state, "best": np.float64(1), "args": Namespace(rate=1)},
+            folder / f"ckpt_{step}.pt",
+        )
     return {
         "ref": str(folder),
         "factory": f"{folder}/mine.py:build",

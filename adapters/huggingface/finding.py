@@ -13,6 +13,7 @@ from .settings import HuggingFaceSettings
 from .snapshot import CONFIG, LORA_CONFIG, Folder, Snapshot
 
 LISTING_THREADS = 4
+CONFIGS = (CONFIG, LORA_CONFIG)
 
 
 class Found(NamedTuple):
@@ -49,8 +50,11 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
         if (is_last_resort or names_by_step(inner, settings.pattern)) and (
             steps := _chosen(inner, settings)
         ):
-            return Found(name, {step: Folder(home / each) for step, each in steps.items()}, top)
-    if not top.matching([CONFIG, LORA_CONFIG]):
+            found: dict[int, Snapshot] = {step: Folder(home / each) for step, each in steps.items()}
+            # DeepSpeed keeps its own state inside a checkpoint, in a folder like `global_step500`.
+            if any(each.matching(CONFIGS) for each in found.values()) or not top.matching(CONFIGS):
+                return Found(name, found, top)
+    if not top.matching(CONFIGS):
         hint = (
             "for state dicts, name the function that builds the model in model.factory"
             if top.matching(f"*{suffix}" for suffix in SUFFIXES)

@@ -1,5 +1,6 @@
 """Builds and loads a transformers model. No tensor is ever left at a random value."""
 
+import copy
 import json
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ REMOTE_CLASSES = (
     "AutoModelForMaskedLM",
     "AutoModel",
 )
+HEADS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
 LORA_CLASSES = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -77,7 +79,8 @@ def skeleton_of(
     config: PreTrainedConfig, trusted: bool, lora_task: str | None = None
 ) -> PreTrainedModel:
     """The saved class, with no weights. A LoRA's task decides its base model's head."""
-    saved: Any = getattr(transformers, (config.architectures or [""])[0], None)
+    name = (config.architectures or [""])[0]
+    saved: Any = getattr(transformers, name, None)
     with torch.device("meta"), blaming("can't build the model", Fault), quietly():
         model: PreTrainedModel
         if remote := _remote_class(config, trusted):
@@ -88,6 +91,9 @@ def skeleton_of(
             )
         elif isinstance(saved, type) and issubclass(saved, PreTrainedModel):
             model = saved(config)
+        # FSDP saves `FSDPLlamaForCausalLM`, which is no class, but still says which head it has.
+        elif auto := getattr(transformers, f"AutoModelFor{name.rpartition('For')[2]}", None):
+            model = auto.from_config(config, trust_remote_code=False, dtype=torch.float32)
         else:
             model = transformers.AutoModel.from_config(
                 config, trust_remote_code=False, dtype=torch.float32
@@ -145,7 +151,19 @@ def load_lora(
         import peft
     except ImportError:
         raise ProbekitError("LoRA checkpoints need PEFT: pip install peft") from None
-    saved, (model, absent) = read_state(weights), _load(kind, config, base)
+    saved, config = read_state(weights), copy.deepcopy(config)
+    # The adapter may bring a new head or a larger vocabulary, which only its tensors show.
+    rows = {
+        name.removeprefix("base_model.model.").replace(".base_layer", ""): len(t)
+        for name, t in saved.items()
+        if t.ndim
+    }
+    for head in rows.keys() & set(HEADS):
+        config.num_labels = rows[head]
+    model, absent = _load(kind, config, base)
+    table = next(n for n, m in model.named_modules() if m is model.get_input_embeddings())
+    if tokens := rows.get(f"{table}.weight"):
+        model.resize_token_embeddings(tokens, mean_resizing=False)
     with blaming("can't apply the LoRA weights", Fault), warnings.catch_warnings(), quietly():
         warnings.simplefilter("ignore")
         adapted = peft.PeftModel.from_pretrained(model, str(weights.parent), torch_device="cpu")

@@ -48,6 +48,9 @@ class HuggingFaceRun(Run):
         skeleton = self.series.skeleton
         text = self.series.held_out if isinstance(self.series, TrainedSeries) else None
         vocabulary = skeleton.config.get_text_config().vocab_size
+        # A LoRA adapter may have grown its base model's vocabulary to fit the tokenizer.
+        if isinstance(self.series, Series) and self.series.is_lora:
+            vocabulary = max(vocabulary, len(self.tokenizer))
         corpus = Corpus(self.settings, self.tokenizer, longest_input(skeleton), vocabulary, text)
         return Exam(corpus, self.objective)
 

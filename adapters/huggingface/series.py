@@ -87,6 +87,7 @@ class Series:
                 self.faults[step] = (
                     f"its {what} is {own.get(what)}, where the series has {expected.get(what)}"
                 )
+        self.is_lora = usual.base is not None
         self._base = usual.base.snapshot if usual.base else None
 
     def _each(
@@ -142,7 +143,12 @@ class Series:
         def marked(snapshot: Snapshot) -> tuple[Any, str] | None:
             if not snapshot.matching(VOCABULARIES if len(self.found.snapshots) > 1 else TOKENIZER):
                 return None
-            tokenizer = self._tokenizer_in(snapshot)
+            try:
+                tokenizer = self._tokenizer_in(snapshot)
+            except Fault:
+                if self.settings.tokenizer:
+                    return None
+                raise
             return tokenizer, digest(tokenizer.get_vocab(), tokenizer(SAMPLE_TEXT)["input_ids"])
 
         own = {

@@ -27,18 +27,16 @@ def padded(sequences: Sequence[Sequence[int]]) -> Inputs:
     )
 
 
-def by_length(lengths: Sequence[int]) -> Iterator[list[int]]:
+def by_length(lengths: Sequence[int], may_pad: bool = True) -> Iterator[list[int]]:
     """The numbers of the sequences that aren't empty, in batches, longest first."""
     batch: list[int] = []
+    share, free = (MOST_PADDING, FREE_PADDING) if may_pad else (0, 0)
     tokens = 0
     for number in sorted(range(len(lengths)), key=lambda number: -lengths[number]):
         if not lengths[number]:
             break
         size = (len(batch) + 1) * lengths[batch[0]] if batch else 0
-        if (
-            size > BATCH_TOKENS
-            or size - tokens - lengths[number] > MOST_PADDING * size + FREE_PADDING
-        ):
+        if size > BATCH_TOKENS or size - tokens - lengths[number] > share * size + free:
             yield batch
             batch, tokens = [], 0
         batch.append(number)
@@ -59,14 +57,16 @@ def _windows(lengths: list[int]) -> Iterator[slice]:
     yield slice(start, len(lengths))
 
 
-def read_in_order(inputs: Inputs, read: Callable[[Inputs], dict[str, Tensor]]) -> Iterator[Batch]:
+def read_in_order(
+    inputs: Inputs, read: Callable[[Inputs], dict[str, Tensor]], may_pad: bool = True
+) -> Iterator[Batch]:
     """`read` gives each site's tensor for one batch."""
     lengths = inputs.mask.sum(1).tolist()
     for window in _windows(lengths):
         own = lengths[window]
         tokens, mask = (part[window, : max(own)] for part in inputs)
         whole: dict[str, Tensor] = {}
-        for rows in by_length(own):
+        for rows in by_length(own, may_pad):
             batch = Inputs(tokens[rows, : own[rows[0]]], mask[rows, : own[rows[0]]])
             for site, x in read(batch).items():
                 # Some models flatten the sequences before their MLP.

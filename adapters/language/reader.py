@@ -17,6 +17,7 @@ class Reader(Model):
     """A subclass says where its sites are, and how to run it."""
 
     exam: Exam | None = None
+    masks_padding = True
 
     @abstractmethod
     def tap(self, site: str) -> Tap: ...
@@ -34,7 +35,7 @@ class Reader(Model):
             with evaluating(self.module):
                 return read_sites(taps, partial(self.forward, batch))
 
-        return read_in_order(inputs, read)
+        return read_in_order(inputs, read, self.masks_padding)
 
     def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
         taps = {site: self.tap(site) for site in sites}

@@ -56,13 +56,13 @@ def _csv_layout(path: Path, columns: Collection[str]) -> dict[str, Any] | None:
 
 def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[str, Any]]:
     """Streamed. A table's header must have one of `columns`, or the error ends in `hint`."""
-    import datasets
-
     builder = BUILDERS.get(path.suffix.lower())
     if builder is None:
         raise ProbekitError(f"{path.name} is not one of {', '.join(BUILDERS)}")
     if path.stat().st_size == 0:
         return iter(())
+    import datasets
+
     options = _csv_layout(path, columns) if builder == "csv" else {}
     if options is None:
         raise ProbekitError(

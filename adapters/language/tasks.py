@@ -4,12 +4,13 @@ import itertools
 import json
 import re
 import string
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from probekit.errors import ProbekitError, at
 
-from .rows import file_rows, folded, reading
+from .rows import ENCODING, file_rows, folded, reading
 from .settings import MAX_QUESTIONS, TaskFile
 
 PROMPTS = ("prompt", "question", "query", "input", "context", "ctx")
@@ -23,6 +24,7 @@ ANSWERS = (
     "output",
     "completion",
 )
+PASSAGES = ("context", "passage")
 CHOICES = ("choices", "options", "endings")
 ONE_CHOICE = re.compile(r"(?:choice|option|ending)[ _-]?(?:\d+|[a-z])|[a-j]")
 DISTRACTOR = re.compile(r"distractor[ _-]?\d+")
@@ -57,7 +59,8 @@ def _choices(row: dict[str, Any], answer: Any) -> tuple[str, ...]:
         given = [*wrong, answer]
     else:
         names = sorted(filter(ONE_CHOICE.fullmatch, row), key=lambda name: (len(name), name))
-        if len(names) < 2:
+        # With an answer that is no letter, columns `a` and `b` are the operands of a sum, say.
+        if len(names) < 2 or (len(names[0]) == 1 and not str(answer).strip("(). ")[:1].isalpha()):
             return ()
         given = [row[name] for name in names]
     choices = (
@@ -101,12 +104,29 @@ def _answers(rows: list[tuple[Any, tuple[str, ...]]], way: str | None) -> list[i
     return [each[ways[0]] for each in readings]
 
 
+def _rows(path: Path) -> Iterable[dict[str, Any]]:
+    if path.suffix.lower() not in (".json", ".jsonl"):
+        return file_rows(path, PROMPTS, "a task has a prompt, an answer and maybe choices")
+    # Not through `datasets`, which would give a column one type, and turn 3 into 3.0.
+    text = path.read_text(ENCODING).strip()
+    lines = [text] if text.startswith("[") else filter(str.strip, text.split("\n"))
+    parsed = (json.loads(line, parse_float=str) for line in lines)
+    return (dict(row) for each in parsed for row in (each if isinstance(each, list) else [each]))
+
+
+def _prompt(row: dict[str, Any]) -> str:
+    """A passage comes before its question."""
+    name = next((name for name in PROMPTS if name in row), None)
+    passages = [row[each] for each in PASSAGES if each != name and row.get(each)]
+    return "\n".join(map(str, [*passages, _first(row, PROMPTS)])).replace("\r\n", "\n")
+
+
 def read_questions(task: TaskFile) -> list[Question]:
     path = Path(task.file).expanduser()
     if not path.is_file():
         raise ProbekitError(f'no file "{path}"')
     with reading(f'"{path}"'):
-        rows = file_rows(path, PROMPTS, "a task has a prompt, an answer and maybe choices")
+        rows = _rows(path)
         filled = (row for row in rows if any(value not in (None, "") for value in row.values()))
         given = list(itertools.islice(filled, MAX_QUESTIONS + 1))
     if not 0 < len(given) <= MAX_QUESTIONS:
@@ -115,10 +135,13 @@ def read_questions(task: TaskFile) -> list[Question]:
     for number, named in enumerate(given, start=1):
         row = {folded(name): value for name, value in named.items()}
         with at(f"{path.name}: question {number}"):
-            prompts.append(str(_first(row, PROMPTS)).replace("\r\n", "\n"))
+            prompts.append(_prompt(row))
             if isinstance(answer := _first(row, ANSWERS), list | dict):
                 raise ProbekitError("it must have one answer")
-            answers.append((answer, _choices(row, answer)))
+            choices = _choices(row, answer)
+            # ARC lists each question's own keys, which are letters in some and digits in others.
+            keys = row["choices"].get("label", []) if isinstance(row.get("choices"), dict) else []
+            answers.append((choices[keys.index(answer)] if answer in keys else answer, choices))
     if not any(choices for _, choices in answers):
         return [
             Question(p, (str(a).strip(),), 0) for p, (a, _) in zip(prompts, answers, strict=True)

@@ -40,14 +40,15 @@ def as_rows(x: Tensor) -> Tensor:
     return x[:, None] if x.ndim == 2 else x.flatten(2).mT if x.ndim == 4 else x
 
 
+def takes_mask(module: nn.Module) -> bool:
+    return is_bridge(module) or "attention_mask" in inspect.signature(module.forward).parameters
+
+
 def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) -> Any:
     device = next(module.parameters()).device
-    takes_mask = (
-        is_bridge(module) or "attention_mask" in inspect.signature(module.forward).parameters
-    )
     options = (
         {"attention_mask": mask.long().to(device)}
-        if takes_mask and mask is not None and not mask.all()
+        if mask is not None and not mask.all() and takes_mask(module)
         else {}
     )
     with blaming("the model's forward pass failed"):
@@ -103,7 +104,7 @@ class TextModule(Reader):
     """A module from tokens to the logits of each next token."""
 
     def __init__(self, module: nn.Module, exam: Exam | None = None) -> None:
-        self._module, self.exam = module, exam
+        self._module, self.exam, self.masks_padding = module, exam, takes_mask(module)
 
     @property
     def module(self) -> nn.Module:

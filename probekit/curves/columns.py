@@ -18,6 +18,7 @@ COUNTER_RANK = STEP_NAMES.index(("_step",))
 LABELS = {
     "run": ("run", "run id", "run name"),
     "config": ("config", "configuration"),
+    "split": ("split", "phase", "mode", "subset"),
     "probe": ("probe",),
     "seed": ("seed",),
     "metric": ("metric", "tag", "key", "variable", "signal"),

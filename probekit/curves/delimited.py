@@ -28,6 +28,10 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"[\d.,]+", cell) for cell in cells)
+
+
 def _header(lines: list[str], is_step: Callable[[str], bool]) -> tuple[int, str, list[str]] | None:
     """The last line with a step column before any numbers, under the separator that splits it."""
     found = None
@@ -37,9 +41,10 @@ def _header(lines: list[str], is_step: Callable[[str], bool]) -> tuple[int, str,
             splits, key=lambda split: (any(map(is_step, split[1])), len(split[1]))
         )
         if sum(map(bool, cells)) > 1 and any(map(is_step, cells)):
-            found = found if found and found[2] == cells else (number, separator, cells)
-        # A line like `steps,1000` above the table names a setting, not a column.
-        elif found and any(cells) and not any(re.fullmatch(r"[\d.,]+", c) for c in found[2]):
+            # A line like `steps,1000` above the table names a setting; one below it is data.
+            if found is None or (found[2] != cells and not _has_number(cells)):
+                found = number, separator, cells
+        elif found and _has_number(cells) and not _has_number(found[2]):
             break
     return found
 

@@ -14,6 +14,8 @@ from .cells import Cells
 from .columns import COUNTER_RANK, LABELS, PERCENT_UNIT, WANDB_BAND, labelled, spoken, step_rank
 from .log import Log, Logged, is_bookkeeping
 
+# Two series cover much the same steps. A restart covers only some again.
+SHARED_RANGE = 0.8
 SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average", "avg", "best", "max", "min")
 WANDB_NOTE = (
     "Steps are W&B's own counter, which is the training step only if you logged with step=. "
@@ -89,19 +91,38 @@ def _check_same_steps(cells: Cells, step: str, chosen: str | None, steps: Values
 
 
 def _check_one_series(
-    cells: Cells, words: list[str], groups: dict[Any, Any], steps: Values
+    cells: Cells, names: list[str], groups: dict[Any, Any], steps: Values
 ) -> None:
-    """A column of words that tells repeated steps apart shows several series, not a restart."""
-    for rows in groups.values() if words else ():
-        repeats = len(rows) - len(np.unique(steps[rows]))
-        for name in words if repeats > len(rows) / 4 else ():
-            labels = cells.labels(name).iloc[rows]
-            pairs = pd.MultiIndex.from_arrays([labels, steps[rows]])
-            if labels.nunique() <= len(rows) / 3 and pairs.is_unique and labels.ne("").all():
+    """Where steps go back, a column with a value for each pass shows several series."""
+    for rows in groups.values():
+        own = pd.Series(steps[rows])
+        if (own.is_monotonic_increasing or own.is_monotonic_decreasing) and own.is_unique:
+            continue
+        for name in names:
+            labels = cells.frame[name].iloc[rows].reset_index(drop=True)
+            if labels.isna().any() or not 1 < labels.nunique() <= len(rows) / 3:
+                continue
+            passes = own.groupby(labels)
+            first, last = passes.min(), passes.max()
+            overlap = last.min() - first.max() > (last - first).min() * SHARED_RANGE > 0
+            in_turn = (passes.is_monotonic_increasing | passes.is_monotonic_decreasing).all()
+            if overlap and in_turn and (passes.nunique() == passes.size()).all():
                 raise ProbekitError(
-                    f'steps repeat for each "{name}"; if it names runs, call that column run, '
-                    "and otherwise give each metric a column of its own"
+                    f'steps repeat for each "{name}"; if it tells runs apart, call that column '
+                    "run, and otherwise give each metric a column of its own"
                 )
+
+
+def _told_apart(curves: list[tuple[str, Logged]]) -> list[Logged]:
+    """Each comes with its split, which goes before its name if the metric has several."""
+    kept = [(split, curve) for split, curve in curves if np.isfinite(curve.values).any()]
+    splits = Counter(metric for metric, _ in {(curve.metric, split) for split, curve in kept})
+    return [
+        curve._replace(metric=f"{split}/{curve.metric}")
+        if split and splits[curve.metric] > 1
+        else curve
+        for split, curve in kept
+    ]
 
 
 def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -> Log:
@@ -143,7 +164,7 @@ def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -
         for key, rows in _groups(labels, len(steps)).items()
         if len(kept := rows[np.isfinite(steps[rows])])
     }
-    _check_one_series(cells, words, groups, steps)
+    _check_one_series(cells, [n for n in others if not (is_long and n == value)], groups, steps)
     keys = [dict(zip(labels, key, strict=True)) for key in groups]
     # In our own table a seed is an SAE's. Anywhere else it tells runs apart.
     of_sae = "probe" in roles
@@ -151,6 +172,7 @@ def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -
         tuple(key.get(role, "") for role in ("run", "config", "seed")[: 3 - of_sae]) for key in keys
     }
     shared = Counter(identity[0] for identity in identities)
+    curves = []
     for key, rows in zip(keys, groups.values(), strict=True):
         name = key.get("run", "")
         if "run" in roles and not name:
@@ -173,9 +195,15 @@ def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -
                 own = own / 100
             with at(f'column "{roles.get("seed")}"'):
                 sae_seed = _seed(key.get("seed", "")) if of_sae else None
-            log.curves.append(
-                Logged(name, plain or metric, own_steps, own, key.get("probe") or None, sae_seed)
+            curves.append(
+                (
+                    key.get("split", ""),
+                    Logged(
+                        name, plain or metric, own_steps, own, key.get("probe") or None, sae_seed
+                    ),
+                )
             )
+    log.curves += _told_apart(curves) if "split" in roles else [curve for _, curve in curves]
     return log
 
 

@@ -27,14 +27,26 @@ def _step(file: PurePath, result: dict[str, Any]) -> int | None:
     arguments = _arguments(result)
     revisions = arguments.get("revision"), (result.get("config") or {}).get("model_revision")
     places = *revisions, arguments.get("peft"), arguments.get("pretrained"), file.with_suffix("")
-    steps = (step_in(part) for place in places for part in _parts(place))
-    return next((step for step in steps if step is not None), None)
+    # A bare number higher up a path is a job or a seed, and not a step.
+    named = (part for place in places for part in _parts(place) if not part.isdecimal())
+    last = (_parts(place)[0] for place in places)
+    return next((s for part in (*named, *last) if (s := _step_in(part)) is not None), None)
+
+
+def _step_in(part: str) -> int | None:
+    return None if re.fullmatch(r"\d+[mb]", part, re.IGNORECASE) else step_in(part)
 
 
 def _model(result: dict[str, Any]) -> str:
     arguments = _arguments(result)
-    parts = _parts(arguments.get("peft") or arguments.get("pretrained"))[::-1]
-    return "/".join(filter(None, map(without_step, parts[-3:])))
+    last, *folders = _parts(arguments.get("peft") or arguments.get("pretrained"))
+    kept = [
+        part if part.isdecimal() or _step_in(part) is None else without_step(part)
+        for part in folders[:2]
+    ]
+    return "/".join(
+        filter(None, [*kept[::-1], last if _step_in(last) is None else without_step(last)])
+    )
 
 
 def _scores(result: dict[str, Any]) -> Iterator[tuple[str, object, float]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,7 +15,8 @@ from .cells import Cells
 from .delimited import ENCODING, read_delimited
 from .frames import read_frame
 from .lm_eval import read_lm_eval
-from .log import MAX_BYTES, Log, evidence_of
+from .log import MAX_BYTES, Log
+from .tidy import evidence_of
 from .trainer_state import latest_state, read_trainer_state
 
 Source = str | os.PathLike[str] | pd.DataFrame
@@ -99,7 +101,10 @@ def _read_each(files: dict[str, Path], step: str | None) -> Log:
     log = Log()
     _within_limits(list(files.values()))
     for run, file in files.items():
-        with at(file.name):
+        if file.stat().st_size == 0 and len(files) > 1:
+            log.notes.append(f"{run} is empty, and is left out.")
+            continue
+        with at(file.name if len(files) == 1 else f"{run} ({file.name})"):
             log.extend(_read_file(file, step, run))
     return log
 
@@ -117,7 +122,8 @@ def _read_folder(folder: Path, step: str | None) -> Log:
     contents = ((file.relative_to(folder), _json(file)) for file in saved)
     if results := {PurePath(file): content for file, content in contents if _is_result(content)}:
         return _results(results, name)
-    tables = sorted(file.relative_to(folder) for file in files if file.suffix.lower() in TABLES)
+    tables = [file.relative_to(folder) for file in files if file.suffix.lower() in TABLES]
+    tables.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
     if not tables:
         raise ProbekitError(f"it holds no log; give {KINDS}")
     return _read_each({file.with_suffix("").as_posix(): folder / file for file in tables}, step)

@@ -4,7 +4,6 @@ TensorBoard's own reader checks each record's CRC in pure Python, which takes mi
 run. So the TFRecord framing is read here, and its events are parsed with TensorBoard's classes.
 """
 
-import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,8 +19,6 @@ from .log import Log, gathered
 LENGTH, CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 # Keras writes each of these to a folder of its own.
 SPLITS = ("train", "training", "validation", "val", "valid", "eval", "test")
-# What a writer calls its folder when given no name. It makes a new one at each restart.
-DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*|version_\d+")
 
 
 def _masked(data: bytes) -> int:
@@ -63,33 +60,17 @@ def _started(path: Path) -> float:
 
 
 def read_tensorboard(files: list[Path], root: Path) -> Log:
-    """Each folder is a run, unless it holds a split of one, or continues one after a restart."""
+    """Each folder is a run, unless it holds a split of one."""
     log = Log()
 
     def points() -> Iterator[tuple[str, str, int, float]]:
-        runs: dict[Path, str] = {}
-        latest: dict[Path, tuple[str, int]] = {}
         for file in sorted(files, key=lambda file: (_started(file), file)):
             is_split = file.parent != root and file.parent.name.lower() in SPLITS
             folder = file.parent.parent if is_split else file.parent
+            run = folder.relative_to(root).as_posix() if folder != root else root.resolve().name
             prefix = f"{file.parent.name}/" if is_split else ""
-            scalars = list(_scalars(file, log.notes))
-            if not scalars:
-                continue
-            if folder not in runs:
-                runs[folder] = (
-                    folder.relative_to(root).as_posix() if folder != root else root.resolve().name
-                )
-                if DATED.fullmatch(folder.name):
-                    first = min(step for _, step, _ in scalars)
-                    name, began = latest.get(folder.parent, ("", first))
-                    steps = sorted({step for _, step, _ in scalars})[:2]
-                    # A fresh run logs first within about one interval of step 0.
-                    if first > began and first > steps[-1] - first:
-                        runs[folder], first = name, began
-                    latest[folder.parent] = runs[folder], first
-            for tag, step, value in scalars:
-                yield runs[folder], prefix + tag, step, value
+            for tag, step, value in _scalars(file, log.notes):
+                yield run, prefix + tag, step, value
 
     log.curves += gathered(points())
     return log

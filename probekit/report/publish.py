@@ -22,6 +22,9 @@ RESULT_FILES = (
     "signals.csv",
     "runs.csv",
     "landmarks.csv",
+    "scored.csv",
+    "forecasts.csv",
+    "forecast.json",
     "summary.json",
     RECORD_FILE,
 )
@@ -78,7 +81,7 @@ def publish(folder: Path, files: dict[str, bytes], record: dict[str, Any]) -> No
         stale = set(_record(folder).get("files", ())) - set(files)
         for name, content in files.items():
             write_atomically(folder / name, content)
-        for path in (*folder.glob("*.csv"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
+        for path in (*folder.glob("*.*"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
             if path.relative_to(folder).as_posix() in stale:
                 path.unlink()
         write_atomically(folder / RECORD_FILE, json_bytes(record | {"files": list(files)}))

@@ -44,7 +44,12 @@ def _signals(findings: Findings) -> list[dict[str, Any]]:
 
 def signals_table(findings: Findings) -> pd.DataFrame:
     columns = [field.name for field in fields(Judgement)] + ["noise_floor"]
-    kinds = {"adds_to_rank": "boolean", "adds_to_gaussian": "boolean", "enough": "Int64"}
+    kinds = {
+        "adds_to_rank": "boolean",
+        "adds_to_gaussian": "boolean",
+        "enough_checkpoints": "Int64",
+        "enough_runs": "Int64",
+    }
     numbers = dict.fromkeys(
         set(columns) - {"name", "verdict", "reading", "is_echo", *kinds}, "float64"
     )

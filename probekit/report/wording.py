@@ -10,11 +10,10 @@ from probekit.errors import printable
 from probekit.stats.events import Event
 from probekit.stats.findings import Findings, Question
 from probekit.stats.leadlag import PAPERS_BAR
-from probekit.stats.one_run import checkpoints_needed
 from probekit.stats.phases import phases_of
 from probekit.stats.settings import GAUSSIAN, SHUFFLE
 from probekit.stats.table import Name
-from probekit.stats.verdict import USEFUL_EFFECT, Judgement
+from probekit.stats.verdict import Judgement
 
 LISTED = 8
 
@@ -40,51 +39,62 @@ def _untested_reason(findings: Findings) -> str:
             "This model has no measured capability, so emergence can't be judged. Give it a "
             "logged curve or a function, and name that in analysis.capability."
         )
+    rule, hold = findings.settings.rule, getattr(findings.settings, findings.settings.rule).hold
     if findings.verdict == "no_emergence":
-        return "The capability did not emerge, so no signal could lead it."
+        return f"By the {rule} rule the capability did not emerge, so no signal could lead it."
     return (
-        "Emergence can't be judged: the checkpoints must start before the rise, and go on for "
-        f"{findings.settings.threshold.hold} after it to show that it lasts."
+        "Emergence can't be judged: the checkpoints must start before the rise, and show it for "
+        f"{hold} in a row. If training stops as soon as it succeeds, set {rule}.hold to 1."
     )
 
 
 def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
-    enough = min(each.enough or 0 for each in undecided)
+    runs = f"about {min(each.enough_runs or 0 for each in undecided):,} runs"
+    if findings.test == "many_runs" and any(not math.isnan(each.p) for each in undecided):
+        return f"A study of {runs} would be enough."
     if findings.test == "many_runs":
-        return f"About {enough:,} runs, with several seeds for each configuration, would be enough."
-    lags = findings.settings.max_lag
-    if enough == checkpoints_needed(lags):
         return (
-            f"With {counted(lags, 'lag')}, it takes {enough:,} checkpoints for even a perfect lead "
-            "to stand out from chance. A study of many runs would do too."
+            "Too few runs can be compared: those of one configuration must emerge at different "
+            f"steps, with their signals measured beforehand. Of such runs, {runs} would be enough."
         )
-    return f"About {enough:,} checkpoints would be enough, or a study of many runs."
+    if checkpoints := max(each.enough_checkpoints or 0 for each in undecided):
+        return (
+            f"With {counted(findings.settings.max_lag, 'lag')}, it takes {checkpoints:,} "
+            "checkpoints "
+            f"for even a perfect lead to stand out from chance. A study of {runs} would do too."
+        )
+    return f"More checkpoints of this run won't settle that; a study of {runs} would."
 
 
 def reason_for(findings: Findings) -> str:
-    if findings.test is None:
+    if findings.test is None or findings.question is None:
         return _untested_reason(findings)
     if not findings.judgements:
         return "The capability emerged, but there is no signal to test: losses only set the bar."
-    by_verdict = Counter(each.verdict for each in findings.judgements)
-    lags, total = counted(findings.settings.max_lag, "checkpoint"), len(findings.judgements)
-    where = f"within {lags} in this run" if findings.test == "one_run" else "across runs"
-    parts = []
+    by_verdict, total = (
+        Counter(each.verdict for each in findings.judgements),
+        len(findings.judgements),
+    )
+    lags, is_one = counted(findings.settings.max_lag, "checkpoint"), findings.test == "one_run"
+    where = f"within {lags} in this run" if is_one else "across runs"
+    parts = [f"The capability emerged, and no signal is shown to lead it {where}."]
     if found := by_verdict["predictive"]:
-        parts.append(
-            f"{found:,} of {counted(total, 'signal')} led the capability {where}, beyond what the "
-            "capability and the losses already told."
-        )
-    else:
-        parts.append(f"The capability emerged, and no signal is shown to lead it {where}.")
+        known = ", ".join(map(str, findings.question.scores))
+        parts = [
+            f"{found:,} of {counted(total, 'signal')} led the capability {where}, beyond what was "
+            f"told by {known}."
+        ]
     if ruled_out := by_verdict["not_predictive"]:
-        parts.append(
-            f"For {ruled_out:,} of {total:,}, a correlation of {USEFUL_EFFECT} is ruled out."
+        kind = (
+            "between changes, which a slow drift needn't show"
+            if is_one
+            else "of ranks, pooled over configurations"
         )
+        parts.append(f"For {ruled_out:,} of {total:,}, a useful correlation ({kind}) is ruled out.")
     if undecided := [each for each in findings.judgements if each.verdict == "cannot_tell"]:
         parts.append(f"For {len(undecided):,} of {total:,}, the data can't tell.")
         parts.append(_what_would_settle(findings, undecided))
-    if findings.test == "one_run" and findings.verdict != "cannot_tell":
+    if is_one and findings.verdict != "cannot_tell":
         parts.append("This is about this run alone; a study of many runs says whether it holds.")
     return " ".join(parts)
 
@@ -107,7 +117,16 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
         line += f", in {counted(len(configs), 'configuration')}"
         if steps:
             line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
-        return [line + ("; the rest are kept as censored" if 0 < len(steps) < len(found) else "")]
+        line += next((f", passing {e.level:.3g}" for e in found if e.level is not None), "")
+        others = {
+            "had no event, and are kept as censored": sum(
+                e.judged and e.step is None for e in found
+            )
+            * bool(steps),
+            "start too late or end too soon to be judged": sum(not e.judged for e in found),
+            "lack this capability, and are left out": len(findings.evidence.runs) - len(found),
+        }
+        return [line, *(f"  {count:,} {words}" for words, count in others.items() if count)]
     ((run, events),) = question.events.items()
     at, _, values = (traces := findings.evidence.runs[run])[question.target]
     start = f"{question.target} of {run}: {values[0]:.3g}"

@@ -2,16 +2,25 @@
 
 import math
 
+import torch
+
 from probekit.adapter import Model, Run
 
 # Float32 sums of squares stay accurate over this many values.
-CHUNK = 2**16
+CHUNK = 2**18
+
+
+def norm_of(module: torch.nn.Module) -> float:
+    chunks = (
+        chunk for weight in module.parameters() for chunk in weight.detach().flatten().split(CHUNK)
+    )
+    # One read of the result, since each would wait for a GPU.
+    norms = [
+        torch.linalg.vector_norm(chunk, dtype=torch.promote_types(chunk.dtype, torch.float32))
+        for chunk in chunks
+    ]
+    return math.hypot(*torch.stack([norm.to(norms[0]) for norm in norms]).tolist())
 
 
 def measure(model: Model, run: Run) -> dict[str, float]:
-    chunks = (
-        chunk
-        for weight in model.module.parameters()
-        for chunk in weight.detach().flatten().split(CHUNK)
-    )
-    return {"weight_norm": math.sqrt(sum(chunk.float().square().sum().item() for chunk in chunks))}
+    return {"weight_norm": norm_of(model.module)}

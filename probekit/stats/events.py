@@ -101,11 +101,16 @@ def _floors(curve: Curve, hold: int) -> Values:
 
 
 def shared_level(curves: list[Curve], rule: Threshold) -> float | None:
-    """For a study: halfway from where runs typically start to the best that any sustains."""
+    """For a study: halfway from where runs typically start to the best that they sustain.
+
+    The best is the upper quartile of the runs that rise, so that no odd run decides it.
+    """
     curves = [curve for curve in curves if len(curve.values) > rule.hold]
     if len(curves) < 2:
         return None
-    best = curves[0].sign * max(_floors(curve, rule.hold).max() for curve in curves)
+    risen = [curve for curve in curves if threshold_event(curve, rule).step is not None]
+    bests = [_floors(curve, rule.hold).max() for curve in risen or curves]
+    best = curves[0].sign * np.quantile(bests, 0.75, method="higher")
     return float(np.median([curve.values[0] for curve in curves]) + best) / 2
 
 

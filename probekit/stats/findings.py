@@ -14,15 +14,16 @@ from .aggregate import aggregate
 from .events import Event
 from .leadlag import leadlag
 from .many_runs import COLUMNS as LANDMARK_COLUMNS
-from .many_runs import many_runs
-from .one_run import one_run
+from .many_runs import many_runs, runs_needed
+from .one_run import one_run, thinned_to_its_rise
 from .outcomes import Outcome, curves_of, events_of, outcomes_of
 from .settings import MODEL_PROBE, Analysis, CapabilityKind
-from .table import Name, Traces, is_loss, kind_of, names_in, resolve, traces_by_run
+from .table import Name, Traces, is_loss, kind_of, names_in, resolve, traces_by_run, words_of
 from .verdict import Judgement, Verdict
 
-# Each costs the many-run test two degrees of freedom, and a harness may report hundreds.
-MOST_LOSSES = 4
+# A harness may report hundreds.
+MOST_LOSSES = 8
+SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "test"}
 
 
 class LeftOut(NamedTuple):
@@ -89,13 +90,15 @@ class Findings:
 
 
 def _losses(evidence: Evidence, target: Name) -> list[Name]:
-    """The losses nearest the target by name: its own task's first, then those of no task."""
+    """Those nearest the target by name: its own task's, and then the plain ones of a split."""
     task = target.metric.rpartition("/")[0]
-    names = [
-        n for n in evidence.names if n.probe == MODEL_PROBE and n != target and is_loss(n.metric)
-    ]
-    names.sort(key=lambda name: (name.metric.rpartition("/")[0] != task, name.metric.lower()))
-    return names[:MOST_LOSSES]
+
+    def distance(name: Name) -> tuple[bool, int, str]:
+        others = set(words_of(name.metric)) - SPLIT_WORDS
+        return not task or name.metric.rpartition("/")[0] != task, len(others), name.metric.lower()
+
+    names = (n for n in evidence.names if n.probe == MODEL_PROBE and is_loss(n.metric))
+    return sorted((name for name in names if name != target), key=distance)[:MOST_LOSSES]
 
 
 def question_of(evidence: Evidence, settings: Analysis) -> Question | None:
@@ -124,28 +127,36 @@ def _overall(judgements: list[Judgement]) -> Verdict:
     return "not_predictive" if verdicts == {"not_predictive"} else "cannot_tell"
 
 
+def _untested(question: Question | None, settings: Analysis) -> Verdict:
+    events = [by_rule[settings.rule] for by_rule in question.events.values()] if question else []
+    is_clear = any(e.judged for e in events) and not any(e.ends_rising for e in events)
+    return "no_emergence" if is_clear else "cannot_tell"
+
+
 def find(evidence: Evidence, settings: Analysis) -> Findings:
-    question = question_of(evidence, settings)
+    question, max_lag = question_of(evidence, settings), settings.max_lag
     names = question.signals if question else [name for name in evidence.names if name.is_signal]
-    target = question.target if question else None
-    lags = leadlag(list(evidence.runs.values()), target, names, settings.max_lag)
     landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
     if question is None or not any(outcome.emerged for outcome in question.outcomes):
-        judged = question and any(by[settings.rule].judged for by in question.events.values())
-        rising = question and any(by[settings.rule].ends_rising for by in question.events.values())
-        verdict: Verdict = "no_emergence" if judged and not rising else "cannot_tell"
+        lags = leadlag(
+            list(evidence.runs.values()), question.target if question else None, names, max_lag
+        )
+        verdict = _untested(question, settings)
         judgements = [Judgement(name, verdict) for name in names]
         return Findings(evidence, settings, question, None, verdict, judgements, lags, landmarks)
-    runs = [evidence.runs[outcome.run] for outcome in question.outcomes]
+    target, runs = question.target, [evidence.runs[outcome.run] for outcome in question.outcomes]
     test: Literal["one_run", "many_runs"] = "one_run" if len(runs) == 1 else "many_runs"
     if test == "one_run":
-        scores = [name for name in question.scores if name in runs[0]]
         width = question.events[question.outcomes[0].run]["threshold"].width or 0
-        judgements, p_by_lag = one_run(runs[0], scores, names, settings.max_lag, width)
-        unknown = np.full(settings.max_lag, np.nan)
+        traces = runs[0] | {target: thinned_to_its_rise(runs[0][target], width, max_lag)}
+        scores = [name for name in question.scores if name in traces]
+        enough = runs_needed(len(names), len(scores), question.outcomes)
+        judgements, p_by_lag = one_run(traces, scores, names, max_lag, width, enough)
+        lags, unknown = leadlag([traces], target, names, max_lag), np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:
         judgements, landmarks = many_runs(runs, question.outcomes, question.scores, names)
+        lags = leadlag(runs, target, names, max_lag)
     return Findings(
         evidence, settings, question, test, _overall(judgements), judgements, lags, landmarks
     )

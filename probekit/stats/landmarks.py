@@ -18,7 +18,9 @@ from .table import Steps, Values
 LANDMARKS = (0.25, 0.5, 0.75, 1.0)
 """As shares of a configuration's horizon."""
 GONE_BY_HORIZON = 1 / 3
-WINDOWS = 24
+WINDOWS = 48
+# In units of the time from a quarter of the rise to half of it.
+RISES_AHEAD = 4
 
 
 class Cell(NamedTuple):
@@ -88,7 +90,7 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
     for members in map(np.array, configs.values()):
         if not emerged[members].any():
             continue
-        first, last = np.median(start[members]), time[members][emerged[members]].max()
+        first = np.median(start[members])
         # Half a step back, so that the runs that leave at the horizon are still there.
         gone = np.minimum(rises, time)[members][emerged[members]]
         horizon = np.quantile(gone, GONE_BY_HORIZON, method="lower") - 0.5
@@ -103,11 +105,14 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
             step = first + landmark * (horizon - first)
             if len(runs := waiting(step)):
                 cells[landmark].append(Cell(runs, step, _gehan_scores(time[runs], emerged[runs])))
-        # A run is "next" in the last window before it visibly starts to rise.
+        # A run is "next" in the last window before it starts to rise. Its signals are read about
+        # one rise earlier, or the foot of a curve that rises with it would count as a lead.
+        gap = RISES_AHEAD * max(0, np.median(time[members][emerged[members]] - gone))
         leaves = np.where(emerged, np.minimum(rises, time), np.inf)
-        edges = np.linspace(first, last, WINDOWS + 1)
-        for step, end in pairwise(edges):
-            if len(runs := waiting(step)):
+        edges = np.unique(np.quantile(gone, np.arange(WINDOWS) / WINDOWS, method="lower")) - 0.5
+        for step, end in pairwise([*edges, gone.max()]):
+            runs = waiting(step)
+            if len(runs := runs[start[runs] <= step - gap]):
                 is_next = leaves[runs] <= end
-                cells[None].append(Cell(runs, step, is_next.mean() - is_next))
+                cells[None].append(Cell(runs, step - gap, is_next.mean() - is_next))
     return [look for landmark, found in cells.items() for look in _look(landmark, found)]

@@ -6,8 +6,8 @@ over all signals and looks when runs are permuted within their cells:
 
 - it adds: the correlation survives regressing both sides on the capability and the losses so far
   (Freedman and Lane's permutation of residuals);
-- it is no echo: the correlation survives taking off the share of the capability that the signal
-  shows over the whole runs. A clean copy of a noisy capability passes the first, but not this.
+- it is no echo: the correlation survives taking off the signal's shadow. A clean, late or smoothed
+  copy of a noisy capability or loss passes the first, but not this.
 """
 
 import math
@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import ndtri
 
 from .aggregate import Z_95
 from .history import READINGS, readings
 from .landmarks import GONE_BY_HORIZON, Look, looks, surely_later
 from .outcomes import Outcome
-from .table import Name, Steps, Trace, Traces, Values
+from .shadows import shadows
+from .table import Name, Steps, Traces, Values
 from .verdict import (
     ALPHA,
     NOTHING_LEFT,
@@ -44,7 +44,9 @@ FEWEST_FREE = 5
 # Taken off each reading's z. A slope that lasts shows in the level too, so levels come first.
 HANDICAPS = (0.0, 0.4)
 POWER = 0.8
-ECHO_POINTS = 200
+COPY_CORRELATION = 0.9
+# Each costs two degrees of freedom. Any more count only towards the shadows.
+MOST_LOSSES = 4
 MOST_PAIRED = 2000
 COLUMNS = [
     "probe",
@@ -102,36 +104,25 @@ def _ranks(values: Values, cells: Steps) -> Values:
     Single precision makes ties of values that differ only by rounding.
     """
     flat = values.reshape(len(cells), -1)
-    scale = np.fmax.reduce(abs(flat), initial=np.finfo(float).tiny)
-    groups = pd.DataFrame((flat / scale).astype(np.float32)).groupby(cells)
+    mantissas, exponents = np.frexp(flat)
+    groups = pd.DataFrame(np.ldexp(mantissas.astype(np.float32), exponents, dtype=float)).groupby(
+        cells
+    )
     scores = pd.DataFrame(ndtri(groups.rank() / (groups.transform("count") + 1)))
     centred = (scores - scores.groupby(cells).transform("mean")).to_numpy(float)
     return np.where(abs(centred) > NOTHING_LEFT, centred, 0)
 
 
-def _echoes(runs: list[Traces], target: Name, names: list[Name], outcomes: list[Outcome]) -> Values:
-    """How much each signal moves with the capability, beyond what its run and the step explain."""
-    ends = [(traces[target].steps[0], traces[target].steps[-1]) for traces in runs]
-    steps = np.linspace(np.min(ends), np.max(ends), ECHO_POINTS)
-    configs = np.unique([outcome.config for outcome in outcomes], return_inverse=True)[1]
-    members = sparse.csr_array((np.ones(len(runs)), (configs, np.arange(len(runs)))))
-
-    def sampled(trace: Trace | None) -> Values:
-        if trace is None:
-            return np.full(ECHO_POINTS, np.nan)
-        return np.interp(steps, trace.steps, trace.mean, left=np.nan, right=np.nan)
-
-    def centred(name: Name) -> Values:
-        table = np.array([sampled(traces.get(name)) for traces in runs])
-        known = np.isfinite(table)
-        table[~known] = 0
-        table -= known * (members.T @ (members @ table / (members @ known).clip(1)))
-        table -= known * (table.sum(1) / known.sum(1).clip(1))[:, None]
-        return table
-
-    capability = centred(target)
-    shared = np.array([np.vdot(centred(name), capability) for name in names])
-    return shared / float(np.vdot(capability, capability) or 1)
+def _ranked(look: Look, x: Values, shadow: Values, scores: Values) -> Ranked:
+    signals, cast, left, known = (_ranks(v, look.cells) for v in (x, shadow, x - shadow, scores))
+    none = known[:, :0]
+    # What is left of a near copy is the fit's own error, whose ranks would still tell the outcome.
+    left *= (unit_residuals(signals, none) * unit_residuals(cast, none)).sum(0) < COPY_CORRELATION
+    # A value counts only beside another in its cell.
+    present = pd.DataFrame(np.isfinite(x).reshape(len(x), -1))
+    compared = present & (present.groupby(look.cells).transform("sum") > 1)
+    coverage = compared.mean().where(compared.sum() > FEWEST_FREE + 2, 0).to_numpy()
+    return Ranked(look, signals, left, basis_of(known), coverage)
 
 
 def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
@@ -192,7 +183,7 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
     p = np.where(alone * beyond > 0, np.maximum(_p(null[0], alone), _p(null[1], beyond)), 1)
     r, none = np.tanh(beyond / math.sqrt(each.free)), each.known[:, :0]
     # A column with nothing left to add has no effect, and no doubt about that.
-    has_more = unit_residuals(each.signals, each.known).any(0)
+    has_more = unit_residuals(each.signals, each.known).any(0) | (each.coverage < 1)
     low, high = interval(r, np.where(has_more, each.free**-0.5, 0))
     raw = (unit_residuals(score, none).T @ unit_residuals(each.signals, none))[0]
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -245,21 +236,14 @@ def many_runs(
     runs: list[Traces], outcomes: list[Outcome], scores: list[Name], names: list[Name]
 ) -> ManyRuns:
     """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
-    enough = runs_needed(len(names), len(scores), outcomes)
-    judged = {name: Judgement(name, "cannot_tell", enough=enough) for name in names}
+    enough = runs_needed(len(names), len(scores[: 1 + MOST_LOSSES]), outcomes)
+    judged = {name: Judgement(name, "cannot_tell", enough_runs=enough) for name in names}
     every, ranked = looks(outcomes) if names else [], []
     every = [e._replace(score=_ranks(e.score, e.cells)[:, 0]) if e.landmark else e for e in every]
     if every:
-        echoes = _echoes(runs, scores[0], names, outcomes)[:, None]
-        for look, x, seen in zip(
-            every, *(_readings(runs, n, every) for n in (names, scores)), strict=True
-        ):
-            ranks, without_echo, known = (
-                _ranks(v, look.cells) for v in (x, x - echoes * seen[:, :1], seen)
-            )
-            ranked.append(
-                Ranked(look, ranks, without_echo, basis_of(known), np.isfinite(x).mean(0).ravel())
-            )
+        cast = shadows(runs, [outcome.config for outcome in outcomes], scores, names)
+        sources = (runs, names), (cast, names), (runs, scores[: 1 + MOST_LOSSES])
+        ranked = list(map(_ranked, every, *(_readings(*source, every) for source in sources)))
     ranked = [each for each in ranked if each.free >= FEWEST_FREE]
     # The windows count a run many times, so they can't make up for too few runs.
     if not any(each.look.landmark for each in ranked):
@@ -305,12 +289,11 @@ def many_runs(
             found = replace(
                 found,
                 verdict="predictive",
-                lead_steps=own["lead_steps"][p <= ALPHA].max(),
-                enough=None,
+                enough_runs=None,
                 adds_to_rank=rank,
                 adds_to_gaussian=gaussian,
             )
         elif max(own["ci_high"][measured].max(), -own["ci_low"][measured].min()) < USEFUL_EFFECT:
-            found = replace(found, verdict="not_predictive", enough=None)
+            found = replace(found, verdict="not_predictive", enough_runs=None)
         judged[name] = found
     return ManyRuns(list(judged.values()), table)

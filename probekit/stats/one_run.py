@@ -29,7 +29,7 @@ from .verdict import (
 )
 from .yardsticks import yardsticks
 
-PAST_CHANGES = 3
+PAST_CHANGES, RISE_CHECKPOINTS = 3, 3
 # However few the lags, the regression needs this many changes.
 FEWEST_CHANGES = 40
 
@@ -48,6 +48,8 @@ class Tested(NamedTuple):
     """The largest effect at each shift."""
     ceiling: Values
     """(lags,): the effect of a perfect lead, which the capability's own noise keeps under 1."""
+    further: Values
+    """(signals,): the largest plain correlation at any lag past those tested."""
 
 
 class OneRun(NamedTuple):
@@ -58,6 +60,14 @@ class OneRun(NamedTuple):
 def checkpoints_needed(max_lag: int) -> int:
     """A perfect lead is matched by one shift for each lag, so its p is lags / changes."""
     return max(math.ceil(max_lag / ALPHA), FEWEST_CHANGES) + 1
+
+
+def thinned_to_its_rise(capability: Trace, width: float, max_lag: int) -> Trace:
+    """Where a rise takes many checkpoints, a lag of a few is nothing, and each change is noise."""
+    count = len(capability.steps)
+    span = width / np.median(np.diff(capability.steps))
+    stride = min(int(span / RISE_CHECKPOINTS), count // (2 * checkpoints_needed(max_lag)))
+    return capability.thinned(-(-count // max(1, stride)))
 
 
 def _changes(traces: list[Trace], grid: Grid) -> Values:
@@ -85,7 +95,7 @@ def _shifted_effects(x: Values, y: Values, known: Values, max_lag: int) -> Itera
 
 
 def _ceiling(y: Values, known: Values, span: float, max_lag: int) -> Values:
-    """A perfect lead is the capability itself, early, and smoothed over half of its rise's `span`."""
+    """A perfect lead is the capability itself, early, and smoothed over half its rise's `span`."""
     smooth = uniform_filter1d(y, 2 * int(span / 4) + 1, axis=0, mode="wrap")
     leads = np.hstack([np.roll(smooth, -lag, axis=0) for lag in range(1, max_lag + 1)])
     return np.array(
@@ -110,14 +120,21 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: f
     # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
     margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
     comes_first = ahead * np.sign(effect) > behind + margin
+    spectra = rfft(unit_residuals(x, none), 2 * count, 0).conj() * rfft(
+        unit_residuals(y, none), 2 * count, 0
+    )
+    further = abs(irfft(spectra, 2 * count, axis=0)[max_lag + 1 : count]).max(0)
     ceiling = _ceiling(y, known, width / np.median(np.diff(grid.steps)), max_lag)
-    return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling)
+    return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling, further)
 
 
 def one_run(
-    traces: Traces, scores: list[Name], names: list[Name], max_lag: int, width: float
+    traces: Traces, scores: list[Name], names: list[Name], max_lag: int, width: float, runs: int
 ) -> OneRun:
-    """`scores` is the capability, and then the losses. `width` is its rise's, in steps."""
+    """`scores` is the capability, and then the losses. `width` is its rise's, in steps.
+
+    `runs` is how many a study would need.
+    """
     needed = checkpoints_needed(max_lag)
     every = grids(traces, traces[scores[0]], names)
     tested = [
@@ -144,7 +161,10 @@ def one_run(
         effects = np.array([each[0] for each in _shifted_effects(x, y, known, max_lag)])
         return bool(corrected(effects, own).min() <= ALPHA + ROUNDING)
 
-    judged = {name: Judgement(name, "cannot_tell", enough=needed) for name in names}
+    judged = {
+        name: Judgement(name, "cannot_tell", enough_checkpoints=needed, enough_runs=runs)
+        for name in names
+    }
     p_by_lag = {}
     for each in tested:
         steps = each.grid.steps
@@ -172,16 +192,18 @@ def one_run(
                 judged[name] = replace(
                     found,
                     verdict="predictive",
-                    enough=None,
+                    enough_checkpoints=None,
+                    enough_runs=None,
                     adds_to_rank=rank,
                     adds_to_gaussian=gaussian,
                 )
-            elif (np.maximum(high, -low)[:, column] < USEFUL_EFFECT * each.ceiling).all():
-                judged[name] = replace(found, verdict="not_predictive", enough=None)
-            else:
-                # The shifts that match a strong effect stay as many while the series grows.
-                matching = corrected(each.effect[:, column], each).min() * len(steps)
+            elif (
+                np.maximum(high, -low)[:, column].clip(each.further[column])
+                < USEFUL_EFFECT * each.ceiling
+            ).all():
                 judged[name] = replace(
-                    found, enough=max(math.ceil(matching / ALPHA), 2 * len(steps))
+                    found, verdict="not_predictive", enough_checkpoints=None, enough_runs=None
                 )
+            else:
+                judged[name] = replace(found, enough_checkpoints=None)
     return OneRun(list(judged.values()), p_by_lag)

@@ -55,21 +55,44 @@ def events_of(curves: dict[str, Curve], settings: Analysis) -> dict[str, dict[st
     }
 
 
+def rising_levels(
+    curves: dict[str, Curve], events: dict[str, Event], configs: dict[str, str]
+) -> dict[str, float]:
+    """By configuration, with higher as better: a quarter of the way from its plateau to the best.
+
+    The plateau is the median before the event, since a curve may climb onto it in the first steps.
+    """
+    plateaus: dict[str, list[float]] = {}
+    tops = []
+    for run, curve in curves.items():
+        a, step = curve.sign * curve.values, events[run].step
+        plateaus.setdefault(configs.get(run, ""), []).append(
+            np.median(a if step is None else a[curve.steps < step])
+        )
+        tops += [] if step is None else [a.max()]
+    best, lows = (
+        np.median(tops) if tops else np.inf,
+        {c: np.median(own) for c, own in plateaus.items()},
+    )
+    return {config: float(low + RISING_SHARE * max(best - low, 0)) for config, low in lows.items()}
+
+
 def outcomes_of(
     curves: dict[str, Curve], events: dict[str, Event], configs: dict[str, str]
 ) -> list[Outcome]:
-    heights = {run: curve.sign * curve.values for run, curve in curves.items()}
-    tops = [heights[run].max() for run, event in events.items() if event.step is not None]
-    best, outcomes = np.median(tops) if tops else np.inf, []
+    levels, outcomes = rising_levels(curves, events, configs), []
     for run, curve in curves.items():
-        a, event = heights[run], events[run]
-        plain = np.flatnonzero(a > a[0] + RISING_SHARE * max(best - a[0], 0))
+        event, config = events[run], configs.get(run, "")
+        plain = np.flatnonzero(curve.sign * curve.values > levels[config])
         rises = float(curve.steps[plain[0]]) if len(plain) else np.inf
-        end = curve.steps[-1] if event.judged else min(rises - 1, curve.steps[-1])
-        if event.starts_late:
-            end = curve.steps[0]
+        end = curve.steps[-1] if event.judged else curve.steps[0]
+        if event.ends_rising:
+            # It passed the level too late to show that it lasts, so it is known only until then.
+            heights = curve.sign * curve.values
+            end = curve.steps[
+                np.flatnonzero(heights < (heights[0] + heights[-1]) / 2).max(initial=0)
+            ]
         time = float(event.crossing or event.step or end)
-        config = configs.get(run, "")
         outcomes.append(
             Outcome(run, config, int(curve.steps[0]), time, event.step is not None, rises)
         )

@@ -57,3 +57,14 @@ class Analysis(Settings):
     threshold: Threshold = Threshold()
     jump: Jump = Jump()
     max_lag: int = Field(default=5, ge=1, le=1000)
+
+
+class Forecast(Settings):
+    """Fit a forecaster on some of a study's runs, and score it on the rest."""
+
+    test_share: float = Field(default=0.5, gt=0, lt=1)
+    """The last runs of each configuration, which nothing is fitted or chosen on."""
+    signals: tuple[str, ...] = ()
+    """Names, or patterns with `*`. By default, all are tried."""
+    hold_out: dict[str, tuple[str, ...]] = {}
+    """Groups of configurations. Each is also scored by a forecaster that never saw it."""

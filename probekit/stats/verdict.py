@@ -28,7 +28,7 @@ class Judgement:
     p: float = math.nan
     """Corrected over all signals, and all lags or landmarks."""
     lead_steps: float = math.nan
-    """How far ahead of the event that effect is seen."""
+    """How far ahead that effect is seen: its lag, or the median time left at its look."""
     reading: str | None = None
     """What of the signal has the effect: its `level`, `slope` or `change`."""
     raw_effect: float = math.nan
@@ -40,8 +40,9 @@ class Judgement:
     adds_to_rank: bool | None = None
     adds_to_gaussian: bool | None = None
     """Whether a probe's signal is still a finding beside its effective rank, or its control."""
-    enough: int | None = None
-    """About how many checkpoints or runs would settle a `cannot_tell`."""
+    enough_checkpoints: int | None = None
+    enough_runs: int | None = None
+    """About how many of either would settle a `cannot_tell`."""
 
 
 def fisher_z(r: Values) -> Values:

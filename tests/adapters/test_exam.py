@@ -147,3 +147,12 @@ def test_a_model_that_knows_nothing_is_at_chance(tiny_language_model, tmp_path):
     model.module.get_output_embeddings().weight.data.zero_()
     scores = model.capabilities()
     assert (scores["t/acc"], scores["copying_acc"]) == (0.25, 0)
+
+
+def test_answers_stay_as_they_were_written_and_a_passage_comes_first(tmp_path):
+    rows = [
+        {"a": 1, "b": 2, "question": "Sum?", "context": "1, 2", "answer": a}
+        for a in (3, 2.5, "2020-01-01")
+    ]
+    questions = read_questions(TaskFile(file=write_rows(tmp_path / "task.jsonl", rows)))
+    assert questions == [Question("1, 2\nSum?", (a,), 0) for a in ("3", "2.5", "2020-01-01")]

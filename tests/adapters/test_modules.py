@@ -26,7 +26,7 @@ def test_any_module_is_scored_and_probed_as_plain_torch_would(torch_series, run_
         signals="all",
     )
     model = load_function(torch_series["factory"])().eval()
-    state = torch.load(Path(torch_series["ref"], "ckpt_100.pt"))["model"]
+    state = torch.load(Path(torch_series["ref"], "ckpt_100.pt"), weights_only=False)["model"]
     model.load_state_dict({name.removeprefix("_orig_mod."): x for name, x in state.items()})
     torch.manual_seed(0)
     x, y = load_function(torch_series["data"])()
@@ -52,11 +52,14 @@ def test_a_state_dict_that_lacks_a_tensor_or_is_cut_short_is_left_out(
     torch_series, run_checkpoints, tmp_path
 ):
     folder = shutil.copytree(torch_series["ref"], tmp_path / "run")
-    saved = torch.load(folder / "ckpt_2.pt")
+    saved = torch.load(folder / "ckpt_2.pt", weights_only=False)
     del saved["model"]["_orig_mod.head.bias"]
     torch.save(saved, folder / "ckpt_2.pt")
     (folder / "ckpt_200.pt").write_bytes((folder / "ckpt_10.pt").read_bytes()[:900])
-    torch.save(torch.load(folder / "ckpt_10.pt") | {"step": 300}, folder / "ckpt_300.pt")
+    torch.save(
+        torch.load(folder / "ckpt_10.pt", weights_only=False) | {"step": 300},
+        folder / "ckpt_300.pt",
+    )
     faults = [
         fault["reason"]
         for fault in run_checkpoints(folder, **as_changes(torch_series)).summary["faults"]
@@ -74,6 +77,7 @@ def test_a_state_dict_that_lacks_a_tensor_or_is_cut_short_is_left_out(
         ({"model__factory": "torch:tensor"}, "torch:tensor failed"),
         ({"model__factory": "build"}, "file.py:function"),
         ({"model__arguments": {"width": 5}}, "no usable checkpoint"),
+        ({"model__arguments": {"widht": 5}}, "unexpected keyword argument 'widht'"),
         ({"model__data": None}, "with no model.data"),
     ],
 )
@@ -154,3 +158,17 @@ def test_the_users_function_can_be_the_capability(torch_series, run_checkpoints,
         code.write_text(f"def mine(model):\n    return {body}")
         with pytest.raises(ProbekitError, match=message):
             run_checkpoints(torch_series["ref"], **changes)
+
+
+def test_a_module_that_takes_no_mask_is_never_shown_padding(tiny_language_model):
+    import transformers
+
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model = torch.nn.Sequential(torch.nn.Embedding(256, 8), layer)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_language_model)
+    alone, beside = (
+        probekit.capture(model, texts, "1", tokenizer=tokenizer)
+        for texts in (["hi"], ["hi", "hello"])
+    )
+    torch.testing.assert_close(alone, beside[:2])

@@ -288,3 +288,33 @@ def test_training_resumes_to_the_same_ordinary_checkpoints(tmp_path):
         resumed / "model.safetensors"
     ).read_bytes()
     assert transformers.AutoModelForCausalLM.from_pretrained(whole).config.hidden_size == 64
+
+
+@pytest.mark.parametrize("task", ["SEQ_CLS", "CAUSAL_LM"])
+def test_a_lora_may_bring_a_new_head_or_more_tokens(
+    tiny_language_model, run_checkpoints, tmp_path, task
+):
+    import peft
+
+    if task == "SEQ_CLS":
+        base = transformers.AutoModelForSequenceClassification.from_pretrained(
+            tiny_language_model, num_labels=3
+        )
+    else:
+        base = transformers.AutoModelForCausalLM.from_pretrained(tiny_language_model)
+        base.resize_token_embeddings(260)
+    peft.get_peft_model(base, peft.LoraConfig(r=2, task_type=task)).save_pretrained(
+        tmp_path / "checkpoint-1"
+    )
+    assert steps_of(run_checkpoints(tmp_path)) == [1]
+
+
+def test_what_fsdp_and_deepspeed_leave_behind_changes_nothing(
+    save_series, run_checkpoints, tmp_path
+):
+    folder = save_series(tmp_path, [500])[500]
+    before = run_checkpoints(folder).metrics
+    (folder / "global_step500").mkdir()
+    config = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(config.replace("GPTNeoXFor", "FSDPGPTNeoXFor"))
+    pd.testing.assert_frame_equal(run_checkpoints(folder).metrics, before)

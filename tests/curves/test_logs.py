@@ -28,8 +28,8 @@ def log_scalars(folder, values, tag="acc", **options):
 
 
 def test_tensorboard_runs_splits_and_restarts(tmp_path):
-    log_scalars(tmp_path / "a", {1: 0.25, 2: 0.5, 3: 0.5})
-    log_scalars(tmp_path / "a", {2: 0.75}, new_style=True)
+    log_scalars(tmp_path / "a", {1: 0.25, 2: 0.5, 3: 0.5, 4: 0.5})
+    log_scalars(tmp_path / "a", {2: 0.75, 3: 1.0}, new_style=True)
     log_scalars(tmp_path / "b/train", {1: 0.5})
     log_scalars(tmp_path / "b/validation", {1: 0.25})
     log_scalars(tmp_path / "c/Jan01_10-00-00_host", {10: 0.25, 20: 0.25})
@@ -39,6 +39,7 @@ def test_tensorboard_runs_splits_and_restarts(tmp_path):
     assert values_in(tmp_path) == {
         ("a", "acc", 1): 0.25,
         ("a", "acc", 2): 0.75,
+        ("a", "acc", 3): 1.0,
         ("b", "train/acc", 1): 0.5,
         ("b", "validation/acc", 1): 0.25,
         (fresh, "acc", 10): 1.0,
@@ -190,3 +191,28 @@ def test_bad_input_is_a_plain_error_and_writes_nothing(tmp_path, name, content, 
     assert (done.exit_code, type(done.exception)) == (1, SystemExit)
     assert message in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_results_of_two_sizes_stay_apart_and_a_job_number_is_no_step(tmp_path):
+    for number, model in enumerate(
+        ["/runs/160m/checkpoint-5", "/runs/410m/checkpoint-5", "/jobs/8812/export"]
+    ):
+        result = {
+            "results": {"t": {"acc": number}},
+            "config": {"model_args": f"pretrained={model}"},
+        }
+        (tmp_path / f"step{number}.json").write_text(json.dumps(result))
+    assert set(values_in(tmp_path)) == {
+        ("runs/160m", "t/acc", 5),
+        ("runs/410m", "t/acc", 5),
+        ("jobs/8812/export", "t/acc", 2),
+    }
+
+
+def test_lightnings_versions_of_one_run_are_joined(tmp_path):
+    for version, text in [(9, "step,acc\n9,0\n19,0\n"), (10, "step,acc\n29,1\n39,1\n"), (11, "")]:
+        (tmp_path / f"version_{version}").mkdir()
+        (tmp_path / f"version_{version}/metrics.csv").write_text(text)
+    assert list(values_in(tmp_path)) == [
+        ("version_9/metrics", "acc", step) for step in (9, 19, 29, 39)
+    ]

@@ -52,7 +52,11 @@ SAVED = {
     "an index, an epoch and a date": CLEAN.assign(epoch=CLEAN["step"] / 7, date="1 May").to_csv(),
     "steps as names": text_of(CLEAN.assign(step=[f"{s // 1000}k" for s in CLEAN["step"]])),
     "steps as floats": text_of(CLEAN.astype(float), float_format="%.3f"),
+    "a final score at step 0": text_of(CLEAN) + "0,0.99,0.1,700\n",
     "a total": text_of(CLEAN) + "Mean,0.5,2,1000\n",
+    "a row for each value, the epoch first": text_of(
+        CLEAN.assign(epoch=0)[["step", "epoch", "acc", "loss", "norm"]].melt("step")
+    ),
     "a row for each value": text_of(CLEAN.melt("step", var_name="tag")),
     "W&B's history": text_of(
         CLEAN.rename(columns={"step": "train/global_step"}).assign(_step=range(8), _runtime=5)
@@ -146,13 +150,17 @@ def test_runs_with_one_name_in_two_configurations_stay_apart():
             text_of(pd.concat([CLEAN[:6].assign(model="a"), CLEAN.assign(model="b", acc=0.3)])),
             'repeat for each "model"',
         ),
+        (
+            text_of(pd.concat([CLEAN.assign(decay=1), CLEAN[:4].assign(decay=2, acc=0.3)])),
+            'each "decay"',
+        ),
         ("step,acc\n1,0.5\n".encode("utf-16"), "not UTF-8"),
         (
             "step," + ",".join(f"m{n}" for n in range(5001)) + "\n" + "1," * 5001 + "1",
             "limit is 5,000",
         ),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_an_ambiguous_or_broken_file_names_the_cause(saved, text, message):
     with pytest.raises(ProbekitError, match=message):
@@ -168,3 +176,12 @@ def test_a_huge_file_is_refused_unread(saved):
         file.truncate(3 * 10**9)
     with pytest.raises(ProbekitError, match="the limit is 2,000,000,000"):
         read_curves(path)
+
+
+def test_a_split_column_keeps_its_series_apart(saved):
+    found = curves_in(saved("step,split,acc,lr\n1,train,0.5,3\n2,train,0.6,2\n2,val,0.1,\n"))
+    assert found == {
+        ("run", "train/acc"): {1: 0.5, 2: 0.6},
+        ("run", "lr"): {1: 3, 2: 2},
+        ("run", "val/acc"): {2: 0.1},
+    }

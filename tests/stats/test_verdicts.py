@@ -69,7 +69,11 @@ def test_a_perfect_lead_has_a_p_of_lags_over_changes(checkpoints, verdict, p):
         pd.DataFrame({"step": steps, "test_acc": (steps >= 20) * 0.9, "lead": steps >= 18})
     ).loc["lead"]
     assert (lead["verdict"], lead["p"]) == (verdict, pytest.approx(p))
-    assert pd.isna(lead["enough"]) if verdict == "predictive" else lead["enough"] == 101
+    assert (
+        pd.isna(lead["enough_checkpoints"])
+        if verdict == "predictive"
+        else lead["enough_checkpoints"] == 101
+    )
 
 
 def test_a_signal_logged_more_often_than_the_capability_does_not_seem_to_lead_it():
@@ -101,7 +105,7 @@ def test_many_runs_give_the_planted_effect_and_rule_the_rest_out():
     assert signals.loc["precursor", "concordance"] == pytest.approx(
         0.5 + np.arcsin(0.717) / np.pi, abs=0.04
     )
-    assert signals.loc["precursor", "lead_steps"] > 3000
+    assert signals.loc["precursor", "lead_steps"] > 1000
     assert set(signals.drop("precursor")["verdict"]) == {"not_predictive"}
     assert 0 < result.runs["event_step"].isna().sum() < 60
 
@@ -138,7 +142,7 @@ def test_too_few_comparable_runs_say_how_many_would_do(options):
         as_table(simulate_study(np.random.default_rng(0), precursor=0.99, **options)), "test_acc"
     )
     assert set(result.signals["verdict"]) == {"cannot_tell"}
-    assert f"About {result.signals['enough'].min()} runs" in result.summary["reason"]
+    assert f"about {result.signals['enough_runs'].min()} runs" in result.summary["reason"]
 
 
 def test_a_graph_signal_is_held_against_the_rank_and_its_control():
@@ -211,3 +215,42 @@ def test_a_lead_that_noise_hides_is_not_denied():
     assert error_rates.rates("1 run of 400, slow rise, a lead of 3", 20)["denied"] <= at_most(
         0.05, 20
     )
+
+
+def test_a_lead_past_the_lags_tested_is_not_denied():
+    steps = np.arange(300)
+    table = pd.DataFrame({"step": steps, "test_acc": (steps >= 200) * 0.9, "lead": steps >= 170})
+    lead = signals_of(table).loc["lead"]
+    assert (lead["verdict"], lead["enough_runs"] > 40) == ("cannot_tell", True)
+
+
+def test_a_climb_onto_the_plateau_and_a_wild_value_hide_no_precursor():
+    study = simulate_study(np.random.default_rng(0), precursor=0.95, count=0)
+    for curves, _ in study.values():
+        curves["test_acc"] = np.append(0, curves["test_acc"][1:].clip(0.33))
+        curves["precursor"][0] = 1e20
+    study["run 0"][0]["precursor"] *= 1e50
+    assert signals_of(as_table(study)).loc["precursor", "verdict"] == "predictive"
+
+
+def test_late_and_smoothed_copies_of_a_telling_loss_are_no_finding():
+    found = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        study = simulate_study(random, precursor=0.9, count=0)
+        for curves, _ in study.values():
+            telling = curves.pop("precursor") * (np.arange(100) < 20)
+            loss = pd.Series(curves["test_loss"] + 0.3 * telling + random.normal(0, 0.1, 100))
+            curves |= {
+                "test_loss": loss,
+                "late": loss.shift(8).bfill(),
+                "smooth": loss.ewm(alpha=0.1).mean(),
+            }
+        found += signals_of(as_table(study))["verdict"].tolist()
+    assert "predictive" not in found
+
+
+def test_a_signal_that_one_run_has_says_nothing():
+    table = as_table(simulate_study(np.random.default_rng(0), count=1))
+    table.loc[table["run"] != "run 0", "white_0"] = np.nan
+    assert signals_of(table).loc["white_0", "verdict"] == "cannot_tell"

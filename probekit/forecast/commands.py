@@ -1,0 +1,87 @@
+"""`forecast fit` and `forecast evaluate`, on anything that `analyze` reads."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from probekit.curves.reading import Source, read_curves
+from probekit.errors import ProbekitError, at
+from probekit.report.publish import RECORD_FILE, check_folder
+from probekit.settings import validated
+from probekit.stats.settings import Analysis, CapabilityKind
+from probekit.stats.table import resolve
+
+from .evaluation import Evaluation
+from .fitting import fit_evidence
+from .forecaster import Forecaster, load
+from .scoring import score_evidence
+
+PathLike = str | os.PathLike[str]
+
+
+def _check_replaceable(file: Path) -> None:
+    if file.exists():
+        try:
+            load(file)
+        except ProbekitError:
+            raise ProbekitError(
+                f'"{file}" exists and is not a forecaster; choose another --out'
+            ) from None
+
+
+def _recorded_level(study: Source, target: str) -> float | None:
+    """An output folder's events were found with its recipe's level."""
+    if isinstance(study, str | os.PathLike):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record = json.loads((Path(study).expanduser() / RECORD_FILE).read_bytes())
+            analysis = record.get("recipe", record)["analysis"]
+            level: float | None = analysis["threshold"]["level"]
+            return level if analysis["capability"] == target else None
+    return None
+
+
+def fit(
+    study: Source,
+    target: str,
+    *,
+    out: PathLike | None = None,
+    signals: Sequence[str] = (),
+    level: float | None = None,
+    kind: CapabilityKind | None = None,
+    step: str | None = None,
+) -> Forecaster:
+    """Fits on all runs of `study`. `signals` has names or `*` patterns; by default, all."""
+    level = _recorded_level(study, target) if level is None else level
+    settings = validated(
+        Analysis, {"capability": target, "kind": kind, "threshold": {"level": level}}, "fit"
+    )
+    if out is not None:
+        _check_replaceable(Path(out).expanduser())
+    evidence = read_curves(study, step)
+    with at("target"):
+        resolve(target, evidence.names)
+    forecaster = fit_evidence(
+        evidence, settings, [signals] if isinstance(signals, str) else list(signals)
+    )
+    if out is not None:
+        forecaster.save(out)
+    return forecaster
+
+
+def evaluate(
+    forecaster: Forecaster | PathLike,
+    study: Source,
+    *,
+    out: PathLike | None = None,
+    step: str | None = None,
+) -> Evaluation:
+    """Scores it on the runs of `study` that it was not fitted on. Writes only if `out` is given."""
+    forecaster = forecaster if isinstance(forecaster, Forecaster) else load(forecaster)
+    folder = None if out is None else Path(out).expanduser()
+    if folder is not None:
+        check_folder(folder, replaces_a_run=False)
+    evaluation = Evaluation(score_evidence(forecaster, read_curves(study, step)), folder)
+    evaluation.write()
+    return evaluation

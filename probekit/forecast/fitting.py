@@ -1,0 +1,321 @@
+"""From a study to a forecaster. Every choice is made on runs that its fit did not see.
+
+Runs are dealt into folds. The signals, the aim and whether to use trees are chosen by the folds'
+errors, and the interval and the alarm are set by the same held-out forecasts.
+"""
+
+import hashlib
+import math
+from fnmatch import fnmatch
+from typing import NamedTuple
+
+import numpy as np
+
+from probekit.errors import ProbekitError, suggestion
+from probekit.stats.findings import Evidence, Question, question_of
+from probekit.stats.outcomes import RISING_SHARE, Outcome
+from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
+from probekit.stats.table import Name, Trace, Values
+
+from .censored import CLEAR_GAIN, FOLDS, Sample, fit_regression, gain_of, select_signals
+from .forecaster import COVERAGE, MOST_LOOKS, Calibration, Forecaster, belief_of, scale_of
+from .inputs import Curve, curve_of, joined, rows_of
+from .regression import Aim, Regression
+
+FEWEST_RUNS, FEWEST_EVENTS = 10, 5
+MOST_CURVES, MOST_SCORES = 500, 8
+LOOKS = 24
+FALSE_ALARMS = 0.05
+# With too few controls to go by, an alarm takes a chance of 95%.
+CAUTIOUS_LOG_ODDS = math.log(19)
+# A run that was followed for this share of the budget without an event is a control.
+FOLLOWED_SHARE = 0.95
+BASELINES = ("step", "configuration", "scores")
+
+
+class Candidate(NamedTuple):
+    """One way to fit, and how it did on the held-out folds."""
+
+    curves: tuple[int, ...] | None
+    """None to select them, afresh in each fold."""
+    with_configs: bool
+    aim: Aim
+    with_trees: bool
+    by_fold: list[Regression]
+    forecasts: Values
+    errors: Values
+
+
+def run_hash(capability: Trace) -> str:
+    return hashlib.sha256(
+        capability.steps.tobytes() + capability.mean.astype(np.float32).tobytes()
+    ).hexdigest()[:16]
+
+
+def log_errors(forecasts: Values, times: Values, emerged: np.ndarray, budget: float) -> Values:
+    """Signed, in log steps. Past the budget, or past a censored run's end, any step is as good."""
+    errors = np.log(np.minimum(forecasts, budget) / np.minimum(times, budget))
+    return np.where(emerged, errors, errors.clip(max=0))
+
+
+def conformal_quantile(scores: Values, share: float) -> float | None:
+    """What a new score stays at or under with that chance. None if there are too few to say."""
+    rank = math.ceil((len(scores) + 1) * share - 1e-9)
+    return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else None
+
+
+class Study:
+    """The runs to fit on, at the looks to fit at."""
+
+    def __init__(self, evidence: Evidence, question: Question, signals: list[Name]) -> None:
+        self.outcomes = [o for o in question.outcomes if o.time > o.start]
+        self.runs = [dict(evidence.runs[outcome.run]) for outcome in self.outcomes]
+        events = sum(outcome.emerged for outcome in self.outcomes)
+        if len(self.runs) < FEWEST_RUNS or events < FEWEST_EVENTS:
+            raise ProbekitError(
+                f"a forecaster needs at least {FEWEST_RUNS} runs, {FEWEST_EVENTS} of them with an "
+                f"event; this study has {len(self.runs)}, and {events} with an event in "
+                f"{question.target}"
+            )
+        target = question.target
+        self.hashes = [run_hash(traces[target]) for traces in self.runs]
+        in_percent = question.kind == "accuracy" and any(
+            t[target].mean.max() > 1 for t in self.runs
+        )
+        self.unit = 100 if in_percent else 1
+        for traces in self.runs:
+            traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
+        others = [
+            name
+            for name in evidence.names
+            if name.probe == MODEL_PROBE and name not in question.scores
+        ]
+        scores = [*question.scores, *others][:MOST_SCORES]
+        self.curves: list[Curve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
+        self.scores, self.signals = (
+            tuple(range(len(scores))),
+            tuple(range(len(scores), len(self.curves))),
+        )
+        every = [traces[target].steps for traces in self.runs]
+        self.spacing = float(np.median(np.concatenate([np.diff(steps) for steps in every])))
+        ends = [steps[-1] for steps, o in zip(every, self.outcomes, strict=True) if not o.emerged]
+        self.budget = float(
+            max(
+                np.median(ends) if ends else max(s[-1] for s in every),
+                *(o.time for o in self.outcomes if o.emerged),
+            )
+        )
+        first = max(1.0, float(np.median([steps[1] for steps in every])))
+        # Closer together early on, where a forecast is hardest and worth most.
+        looks = first + np.linspace(0, 1, LOOKS, endpoint=False) ** 2 * (self.budget - first)
+        self.looks = np.unique(first + np.round((looks - first) / self.spacing) * self.spacing)
+        self.sample = self._sample()
+        order = np.lexsort(
+            (
+                [o.time for o in self.outcomes],
+                [o.emerged for o in self.outcomes],
+                [o.config for o in self.outcomes],
+            )
+        )
+        self.folds = order.argsort() % FOLDS
+
+    def _sample(self) -> Sample:
+        own = [self.looks[(self.looks >= o.start) & (self.looks < o.time)] for o in self.outcomes]
+        runs = np.repeat(np.arange(len(own)), [len(steps) for steps in own])
+        if len(np.unique(runs)) < FEWEST_RUNS:
+            raise ProbekitError(
+                f"a forecaster needs {FEWEST_RUNS} runs with two checkpoints before their event; "
+                "save them more often"
+            )
+        parts = zip(self.runs, self.outcomes, own, strict=True)
+        rows = joined([rows_of(traces, o.config, self.curves, steps) for traces, o, steps in parts])
+        times, emerged = (
+            np.array([o.time for o in self.outcomes]),
+            np.array([o.emerged for o in self.outcomes]),
+        )
+        return Sample(rows, runs, times[runs], emerged[runs])
+
+    def fitted(
+        self,
+        sample: Sample,
+        curves: tuple[int, ...] | None,
+        with_configs: bool,
+        aim: Aim,
+        with_trees: bool,
+    ) -> Regression:
+        curves = (
+            select_signals(sample, self.scores, self.signals, self.spacing)
+            if curves is None
+            else curves
+        )
+        return fit_regression(sample, curves, with_configs, aim, with_trees, self.spacing)
+
+    def _tried(
+        self,
+        curves: tuple[int, ...] | None,
+        with_configs: bool,
+        aim: Aim,
+        with_trees: bool,
+        like: Candidate | None = None,
+    ) -> Candidate:
+        sample, models, forecasts = self.sample, [], np.empty(len(self.sample.runs))
+        for fold in range(FOLDS):
+            held = self.folds[sample.runs] == fold
+            own = like.by_fold[fold].design.curves if like else curves
+            models.append(self.fitted(sample.at(~held), own, with_configs, aim, with_trees))
+            forecasts[held] = models[-1].forecast(sample.rows.at(held))
+        errors = abs(log_errors(forecasts, sample.times, sample.emerged, self.budget))
+        return Candidate(curves, with_configs, aim, with_trees, models, forecasts, errors)
+
+    def best(self, curves: tuple[int, ...] | None, with_configs: bool = True) -> Candidate:
+        """The better aim, and then trees if they help."""
+        first = self._tried(curves, with_configs, "step", False)
+        linear = min(first, self._tried(curves, with_configs, "wait", False, first), key=_error)
+        if curves == ():
+            return linear
+        return min(linear, self._tried(curves, with_configs, linear.aim, True, first), key=_error)
+
+    def is_control(self, outcome: Outcome) -> bool:
+        return not outcome.emerged and outcome.time >= FOLLOWED_SHARE * self.budget
+
+
+def _error(candidate: Candidate) -> float:
+    return float(candidate.errors.mean())
+
+
+def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
+    """At each look every waiting run has one row, so their scores are exchangeable."""
+    sample, expected = study.sample, chosen.forecasts
+    errors = np.log(expected / sample.times)
+    # A censored run is covered by any interval that reaches its end.
+    scores = abs(np.where(sample.emerged, errors, errors.clip(max=0))) / scale_of(
+        expected, sample.rows.steps
+    )
+    found: list[Calibration] = []
+    for step in np.unique(sample.rows.steps):
+        rows = sample.rows.steps == step
+        reach = conformal_quantile(scores[rows], COVERAGE)
+        # Late on, nearly all who wait are censored, and say little of how wrong a step can be.
+        if reach is None or sample.emerged[rows].sum() < FEWEST_RUNS:
+            reach = max(reach or 0, found[-1].reach if found else scores[rows].max())
+        levels = sample.rows.values[rows, :, 0]
+        lowest, highest = (
+            tuple(None if np.isnan(v) else v for v in end.reduce(levels))
+            for end in (np.fmin, np.fmax)
+        )
+        found.append(Calibration(step=step, reach=max(reach, 1e-3), lowest=lowest, highest=highest))
+    return found
+
+
+def _alarm(
+    study: Study, chosen: Candidate, calibration: list[Calibration], sign: int, rising: float
+) -> tuple[float, int]:
+    """The log-odds that at most 5% of controls pass at any look, and the count of controls."""
+    peaks = []
+    for traces, outcome, fold in zip(study.runs, study.outcomes, study.folds, strict=True):
+        if study.is_control(outcome):
+            at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
+            steps = at[
+                (np.maximum.accumulate(sign * values) <= sign * rising) & (at >= study.looks[0])
+            ].astype(float)
+            expected = chosen.by_fold[fold].forecast(
+                rows_of(traces, outcome.config, study.curves, steps)
+            )
+            peaks.append(
+                belief_of(expected, steps, calibration, study.budget).log_odds.max(initial=-100)
+            )
+    bar = conformal_quantile(np.array(peaks), 1 - FALSE_ALARMS)
+    # Never under even odds: an alarm says that the event is likely.
+    return max(0.0, bar) if bar is not None else max([CAUTIOUS_LOG_ODDS, *peaks]), len(peaks)
+
+
+def _wanted_signals(question: Question, patterns: list[str] | None) -> list[Name]:
+    # A trend is read off every curve anyway.
+    names = [name for name in question.signals if not name.metric.startswith("rate_")]
+    for pattern in patterns or ():
+        if not any(fnmatch(str(name), pattern) for name in names):
+            raise ProbekitError(f'no signal "{pattern}"; {suggestion(pattern, map(str, names))}')
+    names = [name for name in names if not patterns or any(fnmatch(str(name), p) for p in patterns)]
+    if len(names) > MOST_CURVES:
+        raise ProbekitError(
+            f"there are {len(names):,} signals; choose at most {MOST_CURVES} with --signals"
+        )
+    return names
+
+
+def _comparisons(study: Study) -> dict[str, Candidate]:
+    found = dict(
+        zip(
+            BASELINES,
+            (study.best((), False), study.best(()), study.best(study.scores)),
+            strict=True,
+        )
+    )
+    names = {place: study.curves[place].name for place in study.signals}
+    if norm := tuple(place for place, name in names.items() if name.metric == "weight_norm"):
+        found["weight_norm"] = study.best(norm)
+    plain = tuple(
+        p for p, name in names.items() if name.probe == PLAIN_PROBE or name.metric in SAMPLE_METRICS
+    )
+    if 0 < len(plain) < len(names):
+        found["without_saes"] = study.best((*study.scores, *plain))
+    return found
+
+
+def _rising(study: Study, sign: int) -> float:
+    curves = [sign * traces[study.curves[0].name].mean for traces in study.runs]
+    start = np.median([values[0] for values in curves])
+    best = np.median([v.max() for v, o in zip(curves, study.outcomes, strict=True) if o.emerged])
+    return float(sign * (start + RISING_SHARE * (best - start)))
+
+
+def fit_evidence(
+    evidence: Evidence, settings: Analysis, patterns: list[str] | None = None
+) -> Forecaster:
+    question = question_of(evidence, settings.model_copy(update={"rule": "threshold"}))
+    if question is None:
+        raise ProbekitError("name the capability to forecast")
+    study = Study(evidence, question, _wanted_signals(question, patterns))
+    comparisons = _comparisons(study)
+    chosen = baseline = min((comparisons[name] for name in BASELINES), key=_error)
+    if study.signals:
+        rivals = [
+            study.best(None),
+            study.best((*study.scores, *study.signals)),
+            *comparisons.values(),
+        ]
+        best = min(rivals, key=_error)
+        if gain_of(baseline.errors, best.errors, study.sample.runs) >= CLEAR_GAIN:
+            chosen = best
+    model, *others = (
+        study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())
+    )
+    sign, calibration = -1 if question.kind == "loss" else 1, _calibration(study, chosen)
+    rising = _rising(study, sign)
+    alarm, controls = _alarm(study, chosen, calibration, sign, rising)
+    configs = list(dict.fromkeys(outcome.config for outcome in study.outcomes))
+    events = {c: [o.time for o in study.outcomes if o.emerged and o.config == c] for c in configs}
+    level = next(
+        by["threshold"].level for by in question.events.values() if by["threshold"].step is not None
+    )
+    return Forecaster(
+        kind=question.kind,
+        level=(level or 0) / study.unit,
+        rising=rising,
+        budget=study.budget,
+        usual_steps={config: float(np.median(times)) for config, times in events.items() if times},
+        configs=tuple(configs),
+        rests_on=tuple(
+            str(study.curves[p].name) for p in model.design.curves if p in study.signals
+        ),
+        cross_validated_error={
+            name: _error(each) for name, each in ({"forecaster": chosen} | comparisons).items()
+        },
+        curves=tuple(study.curves),
+        alarm_log_odds=alarm,
+        controls=controls,
+        calibration=tuple(calibration),
+        model=model,
+        comparisons=dict(zip(comparisons, others, strict=True)),
+        runs_sha256=tuple(study.hashes),
+    )

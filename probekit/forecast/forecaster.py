@@ -1,0 +1,256 @@
+"""A fitted forecaster: a JSON file of numbers, and the forecasts that it gives."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import PositiveFloat, model_validator
+from scipy.special import expit, logit
+
+from probekit.errors import ProbekitError, at, blaming, suggestion
+from probekit.files import write_atomically
+from probekit.settings import Settings, validated
+from probekit.stats.settings import CapabilityKind
+from probekit.stats.table import Name, Trace, Traces, Values, words_of
+from probekit.store import digest
+
+from .inputs import Curve, Rows, rows_of
+from .regression import Regression
+
+FORMAT = 1
+COVERAGE = 0.9
+MAX_BYTES = 50 * 10**6
+MOST_LOOKS = 200
+# An interval is in proportion to the share of the way that is left, plus this.
+LEAST_SCALE = 0.1
+# A level is unlike those seen if it is outside their range by this share of that range.
+UNLIKE_MARGIN = 0.5
+COLUMNS = ["step", "chance", "expected_step", "low", "high", "alarm", "unlike"]
+
+
+class Calibration(Settings):
+    """What the held-out folds showed at one step."""
+
+    step: float
+    reach: PositiveFloat
+    """Of the 90% interval, in scaled log steps."""
+    lowest: tuple[float | None, ...]
+    highest: tuple[float | None, ...]
+    """Of each curve's level."""
+
+
+class Belief(NamedTuple):
+    expected: Values
+    reach: Values
+    """In log steps."""
+    log_odds: Values
+    """Of emerging within the budget."""
+
+
+def scale_of(expected: Values, steps: Values) -> Values:
+    return 1 - steps / expected + LEAST_SCALE
+
+
+def belief_of(
+    expected: Values, steps: Values, calibration: list[Calibration], budget: float
+) -> Belief:
+    """The chance is that of a logistic error with the same 90% interval."""
+    known = np.array([(each.step, each.reach) for each in calibration]).T
+    reach = np.interp(steps, *known) * scale_of(expected, steps)
+    return Belief(expected, reach, np.log(budget / expected) / reach * logit((1 + COVERAGE) / 2))
+
+
+class Forecaster(Settings):
+    format: Literal[1] = 1
+    kind: CapabilityKind
+    level: float
+    """The event is the capability passing this. An accuracy's is a share."""
+    rising: float
+    """Past this the rise is plain to see, and there is nothing left to announce."""
+    budget: PositiveFloat
+    usual_steps: dict[str, float]
+    """The median event in each configuration that had any."""
+    configs: tuple[str, ...]
+    rests_on: tuple[str, ...]
+    cross_validated_error: dict[str, float]
+    """Of this forecaster and of each comparison, on the runs that it was fitted on."""
+    curves: tuple[Curve, ...]
+    """The capability comes first."""
+    alarm_log_odds: float
+    controls: int
+    """The runs with no event that set the alarm."""
+    calibration: tuple[Calibration, ...]
+    model: Regression
+    comparisons: dict[str, Regression]
+    runs_sha256: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        used = [c for each in (self.model, *self.comparisons.values()) for c in each.design.curves]
+        sizes = {len(ends) for each in self.calibration for ends in (each.lowest, each.highest)}
+        if not all(0 <= place < len(self.curves) for place in [0, *used]) or sizes != {
+            len(self.curves)
+        }:
+            raise ValueError("its parts don't match its curves")
+        return self
+
+    @property
+    def target(self) -> Name:
+        return self.curves[0].name
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.kind == "loss" else 1
+
+    def own_names(self, traces: Traces, models: list[Regression] | None = None) -> Traces:
+        """A run's curves under this forecaster's names and units. Raises if one is missing."""
+        spelt = {tuple(words_of(str(name))): trace for name, trace in traces.items()}
+        needed = {0, *(place for model in models or [self.model] for place in model.design.curves)}
+        found = {}
+        for place, curve in enumerate(self.curves):
+            trace = traces.get(curve.name) or spelt.get(tuple(words_of(str(curve.name))))
+            if trace is not None:
+                found[curve.name] = trace
+            elif place in needed and not curve.optional:
+                hint = (
+                    suggestion(str(curve.name), map(str, traces)) if traces else "it has no curves"
+                )
+                raise ProbekitError(
+                    f'the forecaster needs "{curve.name}", which the run lacks; {hint}'
+                )
+        if self.kind == "accuracy" and (own := found.get(self.target)):
+            # Told from the past alone, as all that a forecast sees must be.
+            unit = np.where(np.maximum.accumulate(own.mean) > 1, 100, 1)
+            found[self.target] = Trace(own.steps, own.by_seed, own.mean / unit)
+        return found
+
+    def looks(self, capability: Trace) -> Values:
+        """The steps at which a run is looked at: its evaluations, about a checkpoint apart."""
+        steps = capability.steps[capability.steps >= min(each.step for each in self.calibration)]
+        gap = max(self.model.spacing, self.budget / MOST_LOOKS)
+        return steps[np.diff(steps // gap, prepend=-1) > 0].astype(np.float64)
+
+    def rows(self, traces: Traces, config: str, steps: Values) -> Rows:
+        return rows_of(traces, config, list(self.curves), steps)
+
+    def _unlike(self, rows: Rows) -> list[str]:
+        known = np.array([each.step for each in self.calibration])
+        ends = np.array([(each.lowest, each.highest) for each in self.calibration], float)
+        places = [0, *self.model.design.curves]
+        # The looks on either side, since a level may move between them.
+        after = np.searchsorted(known, rows.steps).clip(0, len(known) - 1)
+        around = ends[np.stack([(after - 1).clip(0), after])][..., places]
+        low, high = np.fmin(*around[:, :, 0]), np.fmax(*around[:, :, 1])
+        margin, levels = (
+            UNLIKE_MARGIN * (high - low) + 1e-6 * (1 + abs(high)),
+            rows.values[:, places, 0],
+        )
+        found = []
+        for outside, step, config in zip(
+            (levels < low - margin) | (levels > high + margin),
+            rows.steps,
+            rows.configs,
+            strict=True,
+        ):
+            names = dict.fromkeys(str(self.curves[p].name) for p in np.compress(outside, places))
+            reasons = [f"{', '.join(names)} outside the range seen"] * bool(names)
+            reasons += ["a new configuration"] * bool(config and config not in self.configs)
+            found.append("; ".join(reasons + ["past the budget"] * bool(step > self.budget)))
+        return found
+
+    def forecasts(
+        self, traces: Traces, config: str = "", steps: Values | None = None
+    ) -> pd.DataFrame:
+        """A row for each look, or each of `steps`, until the capability passes the level."""
+        own = self.own_names(traces)
+        if (capability := own.get(self.target)) is None:
+            raise ProbekitError(f'the run has no "{self.target}"')
+        steps = self.looks(capability) if steps is None else np.asarray(steps, np.float64)
+        heights, latest = (
+            self.sign * capability.mean,
+            np.searchsorted(capability.steps, steps, "right") - 1,
+        )
+        waiting = (latest >= 0) & (heights[latest] < self.sign * self.level)
+        steps, best = steps[waiting], np.maximum.accumulate(heights)[latest[waiting]]
+        rows = self.rows(own, config, steps)
+        expected, reach, log_odds = belief_of(
+            self.model.forecast(rows), steps, list(self.calibration), self.budget
+        )
+        columns = (
+            steps.astype(np.int64),
+            expit(log_odds),
+            expected,
+            np.maximum(expected * np.exp(-reach), steps),
+            expected * np.exp(reach.clip(max=50)),
+            (log_odds > self.alarm_log_odds) & (best <= self.sign * self.rising),
+            self._unlike(rows),
+        )
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+
+    def predict(
+        self, table: "str | os.PathLike[str] | pd.DataFrame", config: str | None = None
+    ) -> pd.DataFrame:
+        """The forecasts for each run in anything that `analyze` reads."""
+        from probekit.curves.reading import read_curves
+
+        evidence, parts = read_curves(table), {}
+        for run, traces in evidence.runs.items():
+            with at(f'run "{run}"'):
+                parts[run] = self.forecasts(traces, config or evidence.configs.get(run, ""))
+        return pd.concat(parts, names=["run", None]).reset_index("run").reset_index(drop=True)
+
+    def file_bytes(self) -> bytes:
+        content = self.model_dump(mode="json")
+        text = json.dumps(content | {"sha256": digest(content)}, indent=1)
+        # A list of numbers takes one line.
+        return (
+            re.sub(
+                r"\[\n[\d\s,.eE+\-nul]*\n *\]", lambda m: json.dumps(json.loads(m[0])), text
+            ).encode()
+            + b"\n"
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), self.file_bytes())
+
+    def __str__(self) -> str:
+        errors = ", ".join(
+            f"{name} {error:.1%}" for name, error in self.cross_validated_error.items()
+        )
+        lines = [
+            f"A forecaster of {self.target} passing {self.level:.3g} within {self.budget:,.0f} "
+            f"steps, from {len(self.runs_sha256):,} runs.",
+            "It rests on: "
+            f"{', '.join(self.rests_on) or 'no signal, since none clearly beat the capability and the losses'}.",
+            f"Cross-validated mean error over all looks: {errors}.",
+        ]
+        if self.controls < 19:
+            lines.append(
+                f"Only {self.controls} runs had no event; it takes 19 to hold false alarms to 5%."
+            )
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def load(path: str | os.PathLike[str]) -> Forecaster:
+    """It is only numbers and names, so loading one runs no code."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ProbekitError(f'no forecaster file "{path}"; `probekit forecast fit` makes one')
+    if file.stat().st_size > MAX_BYTES:
+        raise ProbekitError(f"{file.name}: a forecaster has at most {MAX_BYTES:,} bytes")
+    damaged = f"{file.name} is damaged, or is not a forecaster; fit it again"
+    with blaming(damaged):
+        content = dict(json.loads(file.read_bytes()))
+    if isinstance(content.get("format"), int) and content["format"] > FORMAT:
+        raise ProbekitError(
+            f"{file.name} has format {content['format']}, which needs a newer probekit"
+        )
+    if content.pop("sha256", None) != digest(content):
+        raise ProbekitError(f"{damaged}: its checksum doesn't match")
+    return validated(Forecaster, content, damaged)

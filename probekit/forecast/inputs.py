@@ -1,0 +1,71 @@
+"""What a forecast is made from: each curve's recent past at some step, and nothing later."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from probekit.settings import Settings
+from probekit.stats.history import readings
+from probekit.stats.table import Name, Trace, Traces, Values
+
+READINGS = ("level", "trend", "recent_trend")
+LEVEL_SHARE, RECENT_SHARE = 0.05, 0.15
+TINY = 1e-30
+
+
+class Curve(Settings):
+    probe: str
+    metric: str
+    logarithmic: bool
+    """Whether it is read on a log scale, as a curve that was always positive is."""
+    optional: bool
+    """Whether some of the runs that were fitted on lacked it."""
+
+    @property
+    def name(self) -> Name:
+        return Name(self.probe, self.metric)
+
+
+Triple = Annotated[tuple[float, ...], Field(min_length=len(READINGS), max_length=len(READINGS))]
+
+
+class Rows(NamedTuple):
+    """A row for each run at each step."""
+
+    values: Values
+    """(rows, curves, readings), NaN where unknown."""
+    steps: Values
+    configs: np.ndarray
+
+    def at(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.values[rows], self.steps[rows], self.configs[rows])
+
+
+def curve_of(name: Name, runs: list[Traces]) -> Curve:
+    present = [traces[name] for traces in runs if name in traces]
+    positive = all(trace.mean.min() > 0 for trace in present)
+    return Curve(
+        probe=name.probe,
+        metric=name.metric,
+        logarithmic=positive,
+        optional=len(present) < len(runs),
+    )
+
+
+def rows_of(traces: Traces, config: str, curves: list[Curve], steps: Values) -> Rows:
+    """A trend is a slope times the step, so that it means the same early and late."""
+    values = np.full((len(steps), len(curves), len(READINGS)), np.nan)
+    for column, curve in enumerate(curves):
+        if (trace := traces.get(curve.name)) is None:
+            continue
+        if curve.logarithmic:
+            trace = Trace(trace.steps, trace.by_seed, np.log(trace.mean.clip(TINY)))
+        values[:, column, :2] = readings(trace, steps, LEVEL_SHARE)
+        values[:, column, 2] = readings(trace, steps, slope_share=RECENT_SHARE)[:, 1]
+    values[:, :, 1:] *= steps[:, None, None]
+    return Rows(values, steps, np.full(len(steps), config, object))
+
+
+def joined(parts: list[Rows]) -> Rows:
+    return Rows(*map(np.concatenate, zip(*parts, strict=True)))

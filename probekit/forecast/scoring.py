@@ -1,0 +1,185 @@
+"""Scores a forecaster on other runs, at steps that were fixed before their outcomes were known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import beta
+
+from probekit.errors import ProbekitError, at
+from probekit.stats.findings import Evidence
+from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
+from probekit.stats.settings import Analysis, Threshold
+from probekit.stats.table import Traces
+
+from .fitting import BASELINES, FOLLOWED_SHARE, run_hash
+from .forecaster import Forecaster
+
+FORMAT = 1
+SHARES, HEADLINE_SHARE = (0.1, 0.25, 0.5, 0.75, 1.0), 0.5
+"""Of a configuration's usual delay: when the scored forecasts are made."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    summary: dict[str, Any]
+    """As `forecast.json`."""
+    scored: pd.DataFrame
+    """A row for each waiting run at each share of its configuration's usual delay."""
+    forecasts: pd.DataFrame
+    """A row for each run at each look."""
+
+
+def _share(flags: Any) -> float | None:
+    return float(np.mean(flags)) if len(flags) else None
+
+
+def _outcomes(
+    forecaster: Forecaster, runs: dict[str, Traces], configs: dict[str, str]
+) -> list[Outcome]:
+    """By the forecaster's own level and budget."""
+    curves = curves_of(
+        {run: traces[forecaster.target] for run, traces in runs.items()}, forecaster.kind
+    )
+    events = events_of(curves, Analysis(threshold=Threshold(level=forecaster.level)))
+    found = outcomes_of(curves, {run: by["threshold"] for run, by in events.items()}, configs)
+    return [
+        o._replace(time=forecaster.budget, emerged=False) if o.time > forecaster.budget else o
+        for o in found
+    ]
+
+
+def _usual_steps(forecaster: Forecaster, outcomes: list[Outcome]) -> dict[str, float]:
+    """A new configuration's comes from its own runs. It sets when all of them are looked at."""
+    events = pd.DataFrame(
+        [(o.config, o.time) for o in outcomes if o.emerged], columns=["config", "time"]
+    )
+    own = {str(config): float(times.median()) for config, times in events.groupby("config")["time"]}
+    return own | forecaster.usual_steps
+
+
+def _scored(forecaster: Forecaster, traces: Traces, outcome: Outcome, usual: float) -> pd.DataFrame:
+    shares = np.array([share for share in SHARES if outcome.start <= share * usual < outcome.time])
+    steps = np.floor(shares * usual)
+    table = forecaster.forecasts(traces, outcome.config, steps)
+    table["share"] = shares[np.searchsorted(steps, table["step"])]
+    rows = forecaster.rows(traces, outcome.config, table["step"].to_numpy(float))
+    table = table.assign(
+        **{name: model.forecast(rows) for name, model in forecaster.comparisons.items()}
+    )
+    return table.assign(
+        run=outcome.run, config=outcome.config, true_step=outcome.time, emerged=outcome.emerged
+    )
+
+
+def _errors(rows: pd.DataFrame, column: str, budget: float) -> "pd.Series[float]":
+    """As a share of the true step. For a censored run, how far short of its end it falls."""
+    missed = rows[column].clip(upper=budget) / rows["true_step"] - 1
+    return missed.where(rows["emerged"], missed.clip(upper=0)).abs()
+
+
+def _accuracy(rows: pd.DataFrame, forecaster: Forecaster) -> dict[str, Any]:
+    def medians(own: pd.DataFrame) -> dict[str, float | None]:
+        columns = ["expected_step", *forecaster.comparisons]
+        return {
+            c: float(_errors(own, c, forecaster.budget).median()) if len(own) else None
+            for c in columns
+        }
+
+    found: dict[str, Any] = {"runs": len(rows), "events": int(rows["emerged"].sum())}
+    for suffix, own in ("", rows), ("_emerged", rows[rows["emerged"]]):
+        errors = medians(own)
+        found[f"median_error{suffix}"] = errors.pop("expected_step")
+        found[f"baseline_error{suffix}"] = (
+            min(errors[name] or 0 for name in BASELINES) if len(own) else None
+        )
+        found[f"comparisons{suffix}"] = errors
+    covered = (rows["high"] >= rows["true_step"]) & (
+        ~rows["emerged"] | (rows["low"] <= rows["true_step"])
+    )
+    decided = rows[rows["emerged"] | (rows["true_step"] >= FOLLOWED_SHARE * forecaster.budget)]
+    return found | {
+        "coverage": _share(covered),
+        "coverage_emerged": _share(covered[rows["emerged"]]),
+        "interval_ratio": float((rows["high"] / rows["low"]).median()) if len(rows) else None,
+        "brier_score": _share((decided["chance"] - decided["emerged"]) ** 2),
+        "unlike_share": _share(rows["unlike"] != ""),
+    }
+
+
+def _alarms(forecasts: pd.DataFrame, outcomes: list[Outcome], budget: float) -> dict[str, Any]:
+    first = forecasts[forecasts["alarm"]].groupby("run")["step"].min().to_dict()
+    emerging = {outcome.config for outcome in outcomes if outcome.emerged}
+    controls = [o for o in outcomes if not o.emerged and o.time >= FOLLOWED_SHARE * budget]
+    false = [first.get(o.run, np.inf) <= budget for o in controls]
+    hard = [alarm for alarm, o in zip(false, controls, strict=True) if o.config in emerging]
+    leads = np.array([o.time - first.get(o.run, np.inf) for o in outcomes if o.emerged])
+    return {
+        "false_alarm_rate": _share(false),
+        "false_alarm_rate_at_most": float(beta.ppf(0.95, sum(false) + 1, len(false) - sum(false)))
+        if not all(false)
+        else None,
+        "hard_false_alarm_rate": _share(hard),
+        "controls": len(controls),
+        "hard_controls": len(hard),
+        "detection_rate": _share(leads > 0),
+        "median_warning_steps": float(np.median(leads[leads > 0])) if (leads > 0).any() else None,
+    }
+
+
+def score_evidence(forecaster: Forecaster, evidence: Evidence) -> Scores:
+    models, runs, seen = (
+        [forecaster.model, *forecaster.comparisons.values()],
+        {},
+        set(forecaster.runs_sha256),
+    )
+    fitted_on = {
+        run
+        for run, traces in evidence.runs.items()
+        if forecaster.target in traces and run_hash(traces[forecaster.target]) in seen
+    }
+    for run, traces in evidence.runs.items():
+        if run not in fitted_on:
+            with at(f'run "{run}"'):
+                runs[run] = forecaster.own_names(traces, models[:1])
+    runs = {run: traces for run, traces in runs.items() if forecaster.target in traces}
+    if not runs:
+        raise ProbekitError("the forecaster was fitted on all of these runs; score it on others")
+    # A comparison whose own signal these runs lack can't be made.
+    present = {name for traces in runs.values() for name in traces}
+    usable = {
+        name: model
+        for name, model in forecaster.comparisons.items()
+        if name in BASELINES
+        or all(
+            forecaster.curves[p].name in present or forecaster.curves[p].optional
+            for p in model.design.curves
+        )
+    }
+    forecaster = forecaster.model_copy(update={"comparisons": usable})
+    outcomes = _outcomes(forecaster, runs, dict(evidence.configs))
+    usual = _usual_steps(forecaster, outcomes)
+    parts = [_scored(forecaster, runs[o.run], o, usual.get(o.config, np.inf)) for o in outcomes]
+    scored = pd.concat(parts, ignore_index=True)
+    every = {o.run: forecaster.forecasts(runs[o.run], o.config) for o in outcomes}
+    forecasts = pd.concat(every, names=["run", None]).reset_index("run").reset_index(drop=True)
+    headline = scored[scored["share"] == HEADLINE_SHARE]
+    summary = {
+        "format": FORMAT,
+        "capability": str(forecaster.target),
+        "budget": forecaster.budget,
+        "rests_on": list(forecaster.rests_on),
+        **_accuracy(headline, forecaster),
+        **_alarms(forecasts, outcomes, forecaster.budget),
+        "all_runs": len(outcomes),
+        "left_out_as_fitted_on": len(fitted_on),
+        "by_share": [
+            {"share": s} | _accuracy(scored[scored["share"] == s], forecaster) for s in SHARES
+        ],
+        "by_config": {
+            str(c): _accuracy(own, forecaster) for c, own in headline.groupby("config", sort=False)
+        },
+    }
+    front = ["run", "config", "share", "step", "true_step", "emerged"]
+    return Scores(summary, scored[front + [c for c in scored.columns if c not in front]], forecasts)

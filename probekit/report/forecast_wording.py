@@ -1,0 +1,62 @@
+"""A forecaster's scores in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from probekit.errors import printable
+
+from .wording import counted
+
+
+def percent(share: float | None) -> str:
+    return "undefined" if share is None else f"{share:.1%}"
+
+
+def forecast_lines(scores: Mapping[str, Any]) -> list[str]:
+    """Of the content of `forecast.json`."""
+    signals = ", ".join(scores["rests_on"]) or "no signal"
+    lines = [
+        f"Forecasts of {scores['capability']}, from {signals}, on "
+        f"{counted(scores['all_runs'], 'held-out run')}."
+    ]
+    if scores["runs"]:
+        lines += [
+            f"At half of the usual delay, {counted(scores['runs'], 'run')} had not emerged. Their "
+            "median error is "
+            f"{percent(scores['median_error'])}; the best baseline without internals has "
+            f"{percent(scores['baseline_error'])}.",
+            f"Of those, {scores['events']:,} went on to emerge, with a median error of "
+            f"{percent(scores['median_error_emerged'])} against "
+            f"{percent(scores['baseline_error_emerged'])}.",
+            f"The 90% interval held for {percent(scores['coverage'])}.",
+        ]
+    else:
+        lines.append("No run was still waiting at half of its configuration's usual delay.")
+    if scores["detection_rate"] is not None:
+        lines.append(
+            f"An alarm announced {percent(scores['detection_rate'])} of the events before their "
+            "rise."
+        )
+    lines.append(
+        f"It was false on {percent(scores['false_alarm_rate'])} of "
+        f"{counted(scores['controls'], 'control')}, "
+        f"{scores['hard_controls']:,} of them hard."
+        if scores["controls"]
+        else "No run went the whole budget without an event, so false alarms can't be counted."
+    )
+    if scores["unlike_share"]:
+        lines.append(
+            f"{percent(scores['unlike_share'])} of the scored runs are unlike those that it was "
+            "fitted on."
+        )
+    if scores["left_out_as_fitted_on"]:
+        lines.append(
+            "Left out, since it was fitted on them: "
+            f"{counted(scores['left_out_as_fitted_on'], 'run')}."
+        )
+    for name, own in scores.get("held_out", {}).items():
+        lines.append(
+            f"With {name} held out: error {percent(own['median_error'])} against "
+            f"{percent(own['baseline_error'])}, coverage {percent(own['coverage'])}."
+        )
+    return [printable(line) for line in lines]
