@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from probekit.listing import sites
     from probekit.live import Watcher
     from probekit.pipeline import run
+    from probekit.redrawing import redraw
     from probekit.sae.training import train_sae
+    from probekit.starting import init
     from probekit.watching import watch
 
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
     "coactivation_graph",
     "forecast",
     "graph_metrics",
+    "init",
+    "redraw",
     "run",
     "sites",
     "train_sae",
@@ -38,6 +42,8 @@ _HOMES = {
     "capture": "capturing",
     "coactivation_graph": "graph.build",
     "graph_metrics": "graph.metrics",
+    "init": "starting",
+    "redraw": "redrawing",
     "run": "pipeline",
     "sites": "listing",
     "train_sae": "sae.training",

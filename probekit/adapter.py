@@ -144,6 +144,10 @@ class Run(Protocol):
     def inputs(self, name: str | None) -> Inputs:
         """A named set of sequences, or the default one."""
 
+    def cells(self, inputs: Inputs) -> "torch.Tensor | None":
+        """(sequences, 2), if the inputs are the cells of a square, as in arithmetic."""
+        return None
+
     def pending(self) -> Pending | None:
         """None once `checkpoints` has nothing to train."""
         return None

@@ -1,5 +1,7 @@
 """The `probekit` command: a thin layer over the Python calls."""
 
+import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,11 +9,14 @@ from typing import Any
 
 import click
 
-from probekit.errors import ProbekitError, is_disk_full, is_out_of_memory, printable
+from probekit.errors import ProbekitError, is_disk_full, is_out_of_memory, printable, suggestion
 
 RESUME = "Finished work is kept: the same command resumes."
 set_option = click.option(
     "--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change one setting."
+)
+examples_option = click.option(
+    "--no-examples", is_flag=True, help="Leave out excerpts of the text that the model read."
 )
 target_option = click.option(
     "--target", metavar="NAME", required=True, help="The capability, such as sciq/acc."
@@ -62,7 +67,10 @@ def _overrides(changes: tuple[str, ...]) -> dict[str, object]:
     return overrides
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Example: probekit run quickstart",
+)
 @click.version_option(package_name="probekit-emergence")
 def main() -> None:
     """Test whether a model's internals show a capability coming before its accuracy does."""
@@ -73,15 +81,23 @@ def main() -> None:
 @click.option("--model", metavar="REF", help="Other checkpoints: a Hub id or a folder.")
 @click.option("--out", metavar="DIR", help="The output folder.  [default: runs/<recipe>]")
 @set_option
+@examples_option
 @click.option("--dry-run", is_flag=True, help="Show the work, disk and downloads ahead, and stop.")
 def run(
-    recipe: str, model: str | None, out: str | None, changes: tuple[str, ...], dry_run: bool
+    recipe: str,
+    model: str | None,
+    out: str | None,
+    changes: tuple[str, ...],
+    no_examples: bool,
+    dry_run: bool,
 ) -> None:
-    """Run or resume RECIPE: a YAML file, or one that ships, such as quickstart or checkpoints."""
+    """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
     from probekit.recipe import load_recipe
 
     with _plain_errors():
-        loaded = load_recipe(recipe, model, _overrides(changes))
+        loaded = load_recipe(
+            recipe, model, _overrides(changes) | ({"examples": False} if no_examples else {})
+        )
 
         from probekit.estimate import estimate_recipe
         from probekit.pipeline import run_recipe
@@ -180,3 +196,48 @@ def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> Non
     with _plain_errors():
         for update in watching.watch(file, path, overrides=_overrides(changes), **options):
             click.echo(update.message)
+
+
+@main.command(epilog="Example: probekit report runs/quickstart --no-examples")
+@click.argument("folder", metavar="DIR")
+@examples_option
+def report(folder: str, no_examples: bool) -> None:
+    """Draw the figures and report.html again, from the results in DIR."""
+    from probekit.redrawing import redraw
+
+    with _plain_errors():
+        click.echo(redraw(folder, examples=not no_examples))
+
+
+@main.command(epilog="Example: probekit init my-trainer-output --out mine.yaml")
+@click.argument("ref")
+@click.option("--out", metavar="FILE", default="recipe.yaml", show_default=True)
+@set_option
+def init(ref: str, out: str, changes: tuple[str, ...]) -> None:
+    """Look at REF, a Hub id or a folder of checkpoints, and write a commented recipe for it."""
+    with _plain_errors():
+        from probekit import starting
+
+        file = starting.init(ref, out, _overrides(changes))
+    click.echo(f"Wrote {file}. Next: probekit run {shlex.quote(str(file))} --dry-run")
+
+
+@main.command(epilog="Example: probekit recipes grokking_study > mine.yaml")
+@click.argument("name", required=False)
+def recipes(name: str | None) -> None:
+    """List the recipes that ship, or print the one called NAME."""
+    from probekit.recipe import shipped_recipes
+
+    texts = {stem: file.read_text("utf-8") for stem, file in shipped_recipes().items()}
+    if name is not None and name not in texts:
+        raise click.ClickException(printable(f'no recipe "{name}"; {suggestion(name, texts)}'))
+    summaries = (f"{stem:<20}{text.splitlines()[0].lstrip('# ')}" for stem, text in texts.items())
+    click.echo(texts[name].rstrip() if name else "\n".join(summaries))
+
+
+@main.command(epilog="Example: probekit schema > probekit.schema.json")
+def schema() -> None:
+    """Print the JSON Schema of recipes, for completion in an editor."""
+    from probekit.schema import recipe_schema
+
+    click.echo(json.dumps(recipe_schema(), indent=2))

@@ -1,7 +1,7 @@
 """One run, from its checkpoints to its rows of the table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -22,9 +22,11 @@ from probekit.stats.findings import Evidence, LeftOut
 from probekit.stats.settings import COLUMNS
 from probekit.stats.table import Name, resolve
 from probekit.store import Store, tensor_digest
+from probekit.story import story_of
 from probekit.visits import Seen, Visit, pay_visit, plan_visits
 
 LISTED_FAULTS = 10
+MOST_STORIES = 3
 LOGGED = "logged/"
 
 
@@ -43,7 +45,9 @@ class Measured:
     evidence: Evidence
     jobs: dict[str, list[Job]]
     """By probe."""
-    record: dict[str, Any] = field(default_factory=dict)
+    record: dict[str, Any]
+    stories: dict[str, dict[str, Any]]
+    """By probe: its graph through training, for the page."""
 
 
 def _log_of(recipe: Recipe, member: Member, run: Run) -> Evidence | None:
@@ -126,7 +130,9 @@ def _screened(
     return sound, seen, dict(sorted(faults.items())), notes
 
 
-def measure_run(recipe: Recipe, member: Member, store: Store, progress: Progress) -> Measured:
+def measure_run(
+    recipe: Recipe, member: Member, store: Store, progress: Progress, with_stories: bool = False
+) -> Measured:
     name, run, placement, log, device = opened = open_run(recipe, member, store)
     store.root.mkdir(parents=True, exist_ok=True)
     visits, seen, faults, remarks = _screened(recipe, opened, store, progress)
@@ -172,4 +178,6 @@ def measure_run(recipe: Recipe, member: Member, store: Store, progress: Progress
         },
         "weights_sha256": {v.checkpoint.step: v.checkpoint.weights_hash for v in visits},
     }
-    return Measured(name, evidence, jobs, record)
+    told = list(jobs)[:: -(-len(jobs) // MOST_STORIES)] if with_stories and jobs else []
+    stories = {label: story_of(run, jobs[label], store, device) for label in told}
+    return Measured(name, evidence, jobs, record, stories)

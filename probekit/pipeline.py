@@ -31,10 +31,12 @@ from probekit.store import Store
 PathLike = str | os.PathLike[str]
 
 
-def _measure_member(recipe: Recipe, member: Member, store: Store) -> Measured | Fault:
+def _measure_member(
+    recipe: Recipe, member: Member, store: Store, is_first: bool
+) -> Measured | Fault:
     """In a study, a run with nothing usable is named and the rest go on."""
     try:
-        return measure_run(recipe, member, store, Progress(quiet=True))
+        return measure_run(recipe, member, store, Progress(quiet=True), is_first)
     except Fault as fault:
         return fault
     except ProbekitError as error:
@@ -56,7 +58,10 @@ def _measure_study(
         for member in {member.config: member for member in recipe.members}.values():
             open_run(recipe, member, store)
     shared = recipe.without_members()
-    tasks = (joblib.delayed(_measure_member)(shared, member, store) for member in recipe.members)
+    tasks = (
+        joblib.delayed(_measure_member)(shared, member, store, member is recipe.members[0])
+        for member in recipe.members
+    )
     with (
         joblib.parallel_config("loky", inner_max_num_threads=1),
         progress.bar(f"Study of {len(recipe.members):,} runs", len(recipe.members)) as bar,
@@ -97,7 +102,9 @@ def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
     with at(recipe.source):
         device = choose_device(recipe.blocks.device)
     if recipe.blocks.study is None:
-        found: list[Measured | Fault] = [measure_run(recipe, recipe.members[0], store, progress)]
+        found: list[Measured | Fault] = [
+            measure_run(recipe, recipe.members[0], store, progress, with_stories=True)
+        ]
     else:
         found = list(_measure_study(recipe, store, device, progress))
     runs, failed = (
@@ -108,7 +115,14 @@ def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
         raise failed[0]
     _check_spacing(recipe, runs)
     findings = find(_joined(runs, failed), recipe.blocks.analysis)
-    result = RunResult(findings, out, {each.name: each.jobs for each in runs}, device)
+    result = RunResult(
+        findings,
+        out,
+        {each.name: each.jobs for each in runs},
+        device,
+        runs[0].stories,
+        recipe.blocks.examples,
+    )
     if (wanted := recipe.blocks.forecast) is not None:
         progress.say("Fitting and scoring forecasters.")
         forecaster, scores = fit_and_score(findings.evidence, recipe.blocks.analysis, wanted)

@@ -34,6 +34,8 @@ class Blocks(Settings):
     signals: SignalNames = DEFAULT
     analysis: Analysis = Analysis()
     forecast: Forecast | None = None
+    examples: bool = True
+    """Whether the results have excerpts of the text that the model read."""
     device: str = "auto"
 
     @field_validator("probes", mode="before")
@@ -102,10 +104,14 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise ProbekitError(f"{place}: {getattr(error, 'problem', None) or error}") from None
 
 
+def shipped_recipes() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(Path(str(files("probekit.recipes"))).glob("*.yaml"))}
+
+
 def _read(recipe: str | os.PathLike[str]) -> tuple[str, Any]:
     path = Path(recipe).expanduser()
     if not path.is_file():
-        shipped = {file.stem: file for file in Path(str(files("probekit.recipes"))).glob("*.yaml")}
+        shipped = shipped_recipes()
         name = os.fspath(recipe).removesuffix(".yaml")
         if name not in shipped:
             hint = suggestion(path.stem, sorted(shipped))
@@ -176,7 +182,7 @@ def _check_forecast(forecast: Forecast, members: list[Member], source: str) -> N
         for name in set(names) - configs.keys():
             raise ProbekitError(
                 f'{source}: forecast.hold_out.{group}: no configuration "{name}"; '
-                f'{suggestion(name, configs)}'
+                f"{suggestion(name, configs)}"
             )
 
 

@@ -46,5 +46,10 @@ def analysis_record(settings: Analysis, table: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def evaluation_record() -> dict[str, Any]:
-    return {"format": FORMAT, "versions": _versions(*STATISTICS, "scikit-learn")}
+def evaluation_record(forecaster: bytes) -> dict[str, Any]:
+    versions = _versions(*STATISTICS, "scikit-learn")
+    return {
+        "format": FORMAT,
+        "versions": versions,
+        "forecaster_sha256": hashlib.sha256(forecaster).hexdigest(),
+    }

@@ -1,12 +1,12 @@
 """What a recipe gives back: a `Result`, with the SAEs and graphs behind it."""
 
-import functools
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.forecast import Forecaster
@@ -14,7 +14,7 @@ from probekit.forecast.evaluation import Evaluation
 from probekit.graph.model import Graph
 from probekit.jobs import Job
 from probekit.probing import features_of, load_sae
-from probekit.report.graph_figure import draw_graph
+from probekit.report.page import Sources
 from probekit.report.publish import csv_bytes
 from probekit.result import Result
 from probekit.sae.model import Autoencoder
@@ -26,6 +26,8 @@ class RunResult(Result):
     _jobs: dict[str, dict[str, list[Job]]]
     """By run and probe."""
     _device: torch.device
+    _stories: dict[str, dict[str, Any]]
+    _with_examples: bool
     forecaster: Forecaster | None = None
     forecast: Evaluation | None = None
     """Both, if the recipe has a `forecast` block."""
@@ -55,26 +57,18 @@ class RunResult(Result):
         """By default, at the last checkpoint, for the first seed, in the first run."""
         return features_of(self._job(probe, step, seed, run), self._device).graph
 
-    @functools.cached_property
-    def _last_graphs(self) -> dict[str, Graph]:
-        """Of the first run's probes that export theirs, or that have no timeline to draw."""
-        probes = next(iter(self._jobs.values()))
-        return {
-            name: self.graph(name)
-            for name, jobs in probes.items()
-            if jobs[0].probe.graphml or jobs[0].step == jobs[-1].step
-        }
+    @property
+    def _sources(self) -> Sources:
+        own = Sources({}, self.findings, self._stories, with_examples=self._with_examples)
+        if self.forecast is None:
+            return own
+        return own._replace(scores=self.forecast.summary, scored=self.forecast.scored)
 
-    def _draw(self) -> dict[str, Figure]:
-        figures, (run, probes) = super()._draw(), next(iter(self._jobs.items()))
-        for name, jobs in probes.items():
-            if jobs[0].step == jobs[-1].step:
-                rows = self.aggregate[self.aggregate["run"] == run]
-                figures[f"{name}_graph"] = draw_graph(self._last_graphs[name], name, rows)
-        return figures
-
-    def _files(self) -> dict[str, bytes]:
-        files = super()._files()
+    def _tables(self) -> dict[str, bytes]:
+        files = super()._tables()
+        for probe, story in self._stories.items():
+            told = story if self._with_examples else story | {"texts": {}}
+            files[f"graphs/{probe}.story.json"] = json.dumps(told, separators=(",", ":")).encode()
         rows = [
             (run, name, job.step, job.seed, job.sae.path.relative_to(self.folder).as_posix())
             for run, probes in self._jobs.items()
@@ -87,9 +81,9 @@ class RunResult(Result):
         )
         for name, jobs in next(iter(self._jobs.values())).items():
             if jobs[0].probe.graphml:
-                files[f"graphs/{name}.graphml"] = self._last_graphs[name].graphml()
+                files[f"graphs/{name}.graphml"] = self.graph(name).graphml()
         if self.forecaster and self.forecast:
-            files |= self.forecast.files() | {"forecaster.json": self.forecaster.file_bytes()}
+            files |= self.forecast._tables() | {"forecaster.json": self.forecaster.file_bytes()}
         return files
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -147,6 +148,19 @@ def _wanted(sampling: Sampling) -> Tensor:
     wanted = torch.arange(sampling.needed) >= span
     wanted[torch.arange(sampling.samples) * (span - 1) // (sampling.samples - 1)] = True
     return wanted
+
+
+def origins(
+    inputs: Inputs, sampling: Sampling, positions: int | None, sinks: Sequence[int]
+) -> np.ndarray:
+    """(samples, 2): each one's sequence and position. A pooled sample has its sequence's last."""
+    mask = inputs.mask if positions is None else inputs.mask.expand(-1, positions)
+    places = torch.cartesian_prod(*map(torch.arange, mask.shape)).view(*mask.shape, 2)
+    pooling = "token" if sampling.pooling == "token" else "last"
+    rows = pool(Batch({"": places.float()}, mask), "", pooling, sampling.drop_sinks, by_norm=False)[
+        0
+    ]
+    return np.delete(rows[: sampling.needed][_wanted(sampling)].long().numpy(), list(sinks), axis=0)
 
 
 class _Collector:

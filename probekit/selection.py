@@ -14,6 +14,8 @@ from probekit.settings import Settings
 class Selection(Settings):
     """Which steps to use: by default, `all`. A list stands for `steps`."""
 
+    short_forms = {"const": "all"}, {"type": "array", "items": {"type": "integer"}}
+
     first: NonNegativeInt | None = None
     last: NonNegativeInt | None = None
     """The range of steps, ends included. It applies before the rest."""

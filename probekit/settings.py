@@ -1,9 +1,17 @@
 """The base of every block of a recipe. A validated settings object is also its cache key."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationError,
+    model_validator,
+)
 
 from probekit.errors import ProbekitError, suggestion
 
@@ -22,7 +30,9 @@ def _seed_list(given: Any) -> Any:
 
 
 Seeds = Annotated[
-    tuple[Seed, ...], Field(min_length=1, max_length=MAX_SEEDS), BeforeValidator(_seed_list)
+    tuple[Seed, ...],
+    Field(min_length=1, max_length=MAX_SEEDS),
+    BeforeValidator(_seed_list, json_schema_input_type=int | list[Seed]),
 ]
 """A count, or the seeds themselves."""
 
@@ -30,7 +40,21 @@ Seeds = Annotated[
 class Settings(BaseModel):
     """Frozen, and strict about names: a misspelt key is an error, never a silent default."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, extra="forbid"
+    )
+    short_forms: ClassVar[tuple[dict[str, Any], ...]] = ()
+    """JSON Schemas of what may be written instead of the block."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> Any:
+        schema = handler(core)
+        if cls.short_forms:
+            # `properties` constrains only objects, so one schema holds the block and its forms.
+            block = handler.resolve_ref_schema(schema)
+            block.pop("type", None)
+            block["anyOf"] = [{"type": "object"}, *cls.short_forms]
+        return schema
 
     @model_validator(mode="before")
     @classmethod

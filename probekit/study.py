@@ -17,6 +17,8 @@ MAX_RUNS = 100_000
 class Series(Settings):
     """One of the user's own runs. A plain string stands for `ref`."""
 
+    short_forms = ({"type": "string"},)
+
     ref: str
     name: str | None = None
     config: str = ""

@@ -1,4 +1,6 @@
-# Your own checkpoints:   probekit run checkpoints --model REF
+# Your own checkpoints, from a Hub id or a folder.
+#
+#   probekit run checkpoints --model REF
 #
 # REF is a Hub id, whose revisions are the series, or a folder of checkpoints. Start with --dry-run.
 model:

@@ -1,3 +1,5 @@
+# Forecast grokking, over 534 cheap runs.
+#
 # Can a run's internals say, during the plateau, whether and when it will grok? This trains 534 cheap
 # runs, fits a forecaster on some seeds of each configuration, and scores it once on the others.
 model:

@@ -1,3 +1,5 @@
+# Forecast induction heads, over 46 tiny language models.
+#
 # The forecast study again, on a smaller scale, for induction heads: 46 tiny byte-level models.
 model:
   adapter: huggingface

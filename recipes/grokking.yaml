@@ -1,3 +1,5 @@
+# Kumar and Herlitz's main experiment.
+#
 # Kumar and Herlitz's main experiment: a two-layer transformer groks addition mod 97, and SAE
 # co-activation graphs follow it through training.
 #

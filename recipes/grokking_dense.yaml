@@ -1,3 +1,5 @@
+# Every signal on one long grokking run.
+#
 # Kumar and Herlitz's model and training, with gradients clipped, followed closely enough for the
 # one-run test: every signal, at over a hundred checkpoints. It stays on its plateau, with the
 # training set memorised, for about 30,000 steps.

@@ -1,3 +1,5 @@
+# Every signal on 80 cheap grokking runs.
+#
 # Does anything lead grokking from run to run? Eighty cheap runs of one configuration, which differ
 # in their initial weights and their split. Some never emerge, and are kept as censored.
 model:

@@ -1,3 +1,5 @@
+# A small language model forms induction heads.
+#
 # A two-layer GPT-NeoX learns Python's prose and code, until induction heads form and it starts to
 # copy from its context. It saves ordinary Hugging Face checkpoints, which are then probed like
 # anyone's. Nothing is downloaded.

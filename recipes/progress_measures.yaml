@@ -1,3 +1,5 @@
+# Nanda et al.'s progress measures.
+#
 # Nanda et al.: a one-layer transformer groks addition mod 113, and Fourier measures show the circuit
 # forming while test accuracy is still flat.
 #

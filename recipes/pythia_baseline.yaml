@@ -1,3 +1,5 @@
+# Kumar and Herlitz's graph of Pythia-410M.
+#
 # Kumar and Herlitz's baseline (their appendix A): the co-activation graph of Pythia-410M's final
 # checkpoint. There is one checkpoint, so emergence can't be judged.
 #

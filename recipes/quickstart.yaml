@@ -1,3 +1,5 @@
+# A small model groks, in about a minute.
+#
 # A small transformer learns addition mod 47. It memorises the training pairs, sits on a plateau,
 # and then groks. The default probe follows its last position throughout. Nothing is downloaded.
 model:

@@ -139,7 +139,8 @@ def run_checkpoints(tmp_path_factory):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes longer than a tiny run, so only the tests about figures do it."""
-    monkeypatch.setattr("probekit.result.Result.figures", {})
+    monkeypatch.setattr("probekit.report.shown.Shown.figures", {})
+    monkeypatch.setattr("probekit.report.shown.drawn_files", lambda *_: {})
 
 
 MODULE_CODE = """

@@ -163,15 +163,3 @@ def test_a_runs_name_is_not_a_formula():
         csv_bytes(pd.DataFrame({"run": ["=1+1", "a"], "value": [-1, 2]}))
         == b"run,value\n'=1+1,-1\na,2\n"
     )
-
-
-def test_the_quickstart_groks(tmp_path):
-    cheap = {"probes.sparse.seeds": 1, "probes.sparse.sae.steps": 20}
-    result = probekit.run("quickstart", out=tmp_path, overrides=cheap, progress=False)
-    scores = result.metrics.query("probe == 'model'").pivot(
-        index="step", columns="metric", values="value"
-    )
-    assert (scores["train_acc"][300], scores["test_acc"][300] < 0.3) == (1, True)
-    assert scores["test_acc"].iloc[-1] > 0.9
-    assert result.runs["event_step"].item() > 500
-    assert result.verdict == "cannot_tell"

@@ -140,6 +140,9 @@ class GrokkingRun(Run):
         tokens = self.examples[name or "all"].tokens
         return Inputs(tokens, torch.ones(len(tokens), 1, dtype=torch.bool))
 
+    def cells(self, inputs: Inputs) -> Tensor | None:
+        return None if self.settings.task.operation == "parity" else inputs.tokens[:, :2]
+
     def _trained(self) -> tuple[int, range]:
         """The step reached, and those of all checkpoints, as far as the end is known."""
         (step, accuracies), training = read_progress(self.training.path), self.settings.training

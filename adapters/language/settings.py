@@ -16,6 +16,8 @@ DEFAULT_CONTEXT = 128
 class Text(Settings):
     """What the model reads. A plain string stands for `source`."""
 
+    short_forms = ({"type": "string"},)
+
     source: str = Field(default=BUILT_IN_TEXT, min_length=1)
     """`python` (the prose and code that ship with it); a file, folder or glob; or a Hub dataset."""
     column: str = "text"
@@ -34,6 +36,8 @@ class Text(Settings):
 
 class TaskFile(Settings):
     """Questions with answers, and with choices if they are multiple-choice. A string is `file`."""
+
+    short_forms = ({"type": "string"},)
 
     file: str = Field(min_length=1)
     answer_is: Literal["text", "letter", "index", "number"] | None = None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import ProbekitError, at
+from probekit.record import evaluation_record
 from probekit.report.publish import RECORD_FILE, check_folder
 from probekit.settings import validated
 from probekit.stats.settings import Analysis, CapabilityKind
@@ -83,5 +84,5 @@ def evaluate(
     if folder is not None:
         check_folder(folder, replaces_a_run=False)
     evaluation = Evaluation(score_evidence(forecaster, read_curves(study, step)), folder)
-    evaluation.write()
+    evaluation.write(evaluation_record(forecaster.file_bytes()))
     return evaluation

@@ -1,24 +1,21 @@
 """What scoring a forecaster gives back: its numbers, in tables, figures and words."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
-from probekit.record import evaluation_record
 from probekit.report.forecast_wording import forecast_lines
-from probekit.report.publish import csv_bytes, json_bytes, publish
+from probekit.report.page import PAGE_FILE, Sources
+from probekit.report.publish import csv_bytes, json_bytes
+from probekit.report.shown import Shown
 
 from .scoring import Scores
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Evaluation:
+class Evaluation(Shown):
     scores: Scores
     folder: Path | None
 
@@ -34,22 +31,15 @@ class Evaluation:
     def forecasts(self) -> pd.DataFrame:
         return self.scores.forecasts
 
-    @cached_property
-    def figures(self) -> dict[str, "Figure"]:
-        from probekit.report.forecast_figure import forecast_figures
+    @property
+    def _sources(self) -> Sources:
+        return Sources({}, scores=self.summary, scored=self.scored)
 
-        return forecast_figures(self.summary, self.scored)
-
-    def files(self) -> dict[str, bytes]:
-        from probekit.report.figures import figure_files
-
+    def _tables(self) -> dict[str, bytes]:
         tables = {"scored.csv": csv_bytes(self.scored), "forecasts.csv": csv_bytes(self.forecasts)}
-        return tables | {"forecast.json": json_bytes(self.summary)} | figure_files(self.figures)
-
-    def write(self) -> None:
-        if self.folder is not None:
-            publish(self.folder, self.files(), evaluation_record())
+        return tables | {"forecast.json": json_bytes(self.summary)}
 
     def __repr__(self) -> str:
-        where = [] if self.folder is None else ["", f"Results: {self.folder / 'forecast.json'}"]
+        names = () if self.folder is None else (PAGE_FILE, "forecast.json")
+        where = [f"  {(self.folder or Path()) / name}" for name in names]
         return "\n".join([*forecast_lines(self.summary), *where])

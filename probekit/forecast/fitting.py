@@ -30,7 +30,7 @@ FALSE_ALARMS = 0.05
 CAUTIOUS_LOG_ODDS = math.log(19)
 # A run that was followed for this share of the budget without an event is a control.
 FOLLOWED_SHARE = 0.95
-BASELINES = ("step", "configuration", "scores")
+BASELINES = ("clock", "configuration", "scores")
 
 
 class Candidate(NamedTuple):
@@ -90,7 +90,9 @@ class Study:
             for name in evidence.names
             if name.probe == MODEL_PROBE and name not in question.scores
         ]
-        scores = [*question.scores, *others][:MOST_SCORES]
+        present = {name for traces in self.runs for name in traces}
+        scores = [name for name in (*question.scores, *others) if name in present][:MOST_SCORES]
+        signals = [name for name in signals if name in present]
         self.curves: list[Curve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
         self.scores, self.signals = (
             tuple(range(len(scores))),

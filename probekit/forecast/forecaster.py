@@ -221,11 +221,11 @@ class Forecaster(Settings):
         errors = ", ".join(
             f"{name} {error:.1%}" for name, error in self.cross_validated_error.items()
         )
+        signals = ", ".join(self.rests_on) or "no signal, since none clearly beat the scores alone"
         lines = [
-            f"A forecaster of {self.target} passing {self.level:.3g} within {self.budget:,.0f} "
-            f"steps, from {len(self.runs_sha256):,} runs.",
-            "It rests on: "
-            f"{', '.join(self.rests_on) or 'no signal, since none clearly beat the capability and the losses'}.",
+            f"A forecaster of {self.target} passing {self.level:.3g} within "
+            f"{self.budget:,.0f} steps, from {len(self.runs_sha256):,} runs.",
+            f"It rests on: {signals}.",
             f"Cross-validated mean error over all looks: {errors}.",
         ]
         if self.controls < 19:

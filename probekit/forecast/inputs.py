@@ -3,14 +3,15 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from probekit.settings import Settings
 from probekit.stats.history import readings
-from probekit.stats.table import Name, Trace, Traces, Values
+from probekit.stats.table import Name, Trace, Traces, Values, is_loss
 
 READINGS = ("level", "trend", "recent_trend")
 LEVEL_SHARE, RECENT_SHARE = 0.05, 0.15
+RESOLUTION_SHARE = 1e-3
 TINY = 1e-30
 
 
@@ -18,7 +19,9 @@ class Curve(Settings):
     probe: str
     metric: str
     logarithmic: bool
-    """Whether it is read on a log scale, as a curve that was always positive is."""
+    """Whether it is read on a log scale, as a loss is."""
+    resolution: NonNegativeFloat
+    """Otherwise it is rounded to this, so that the invisible foot of a later rise tells nothing."""
     optional: bool
     """Whether some of the runs that were fitted on lacked it."""
 
@@ -44,11 +47,12 @@ class Rows(NamedTuple):
 
 def curve_of(name: Name, runs: list[Traces]) -> Curve:
     present = [traces[name] for traces in runs if name in traces]
-    positive = all(trace.mean.min() > 0 for trace in present)
+    values = np.concatenate([trace.mean for trace in present])
     return Curve(
         probe=name.probe,
         metric=name.metric,
-        logarithmic=positive,
+        logarithmic=is_loss(name.metric) and bool(values.min() > 0),
+        resolution=RESOLUTION_SHARE * float(np.ptp(np.quantile(values, [0.05, 0.95]))),
         optional=len(present) < len(runs),
     )
 
@@ -61,6 +65,8 @@ def rows_of(traces: Traces, config: str, curves: list[Curve], steps: Values) -> 
             continue
         if curve.logarithmic:
             trace = Trace(trace.steps, trace.by_seed, np.log(trace.mean.clip(TINY)))
+        elif curve.resolution:
+            trace = trace._replace(mean=np.round(trace.mean / curve.resolution) * curve.resolution)
         values[:, column, :2] = readings(trace, steps, LEVEL_SHARE)
         values[:, column, 2] = readings(trace, steps, slope_share=RECENT_SHARE)[:, 1]
     values[:, :, 1:] *= steps[:, None, None]

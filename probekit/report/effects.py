@@ -4,14 +4,13 @@ import math
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from probekit.stats.findings import Findings
 from probekit.stats.table import Name
 from probekit.stats.verdict import USEFUL_EFFECT, Judgement
 
-from .style import BLUE, VERMILION, label, tidy
+from .style import BLUE, VERMILION, Figure, label, tidy
 
 MOST_LABELLED_LAGS = 24
 MARKS = {

@@ -5,7 +5,6 @@ import re
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import EXCLUDED_LOSS
@@ -14,7 +13,7 @@ from probekit.stats.table import Name
 
 from .effects import effects_figure, leadlag_heatmap
 from .progress_figure import last_spectra, progress_figure, spectra_figure
-from .style import label
+from .style import Figure, label
 from .timelines import run_timelines, study_timelines
 from .wording import strongest
 

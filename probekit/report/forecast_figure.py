@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .style import BLUE, GREEN, ORANGE, VERMILION, short_numbers, tidy
+from .style import BLUE, GREEN, ORANGE, VERMILION, Figure, short_numbers, tidy
 
 COMPARISONS = {
     "weight_norm": (GREEN, "weight norm"),

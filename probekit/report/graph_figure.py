@@ -1,62 +1,44 @@
 """One graph, for a probe with a single checkpoint: its blocks, its degrees and its controls."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure
 
-from probekit.graph.adjacency import adjacency_of
-from probekit.graph.louvain import louvain
-from probekit.graph.model import Graph
-from probekit.kernels import Ints
+from probekit.stats.table import Name, Traces
 
-from .style import BLUE, SERIES, tidy
+from .style import BLUE, SERIES, Figure, label, tidy
 
-PIXELS = 256
 BINS = 40
 
 
-def _blocks(axes: Axes, graph: Graph, labels: Ints, degrees: Ints) -> None:
-    nodes = len(labels)
-    rank = np.argsort(np.lexsort((-degrees, labels, -np.bincount(labels)[labels])))
-    size = min(PIXELS, nodes)
-    pixel, edges = rank * size // nodes, graph.edges.tocoo()
-    counts = np.bincount(pixel[edges.row] * size + pixel[edges.col], minlength=size**2).reshape(
-        size, -1
-    )
-    share = (counts + counts.T) / np.outer(np.bincount(pixel), np.bincount(pixel))
-    image = axes.imshow(
-        share, "Blues", PowerNorm(0.5, 0), extent=(0, nodes, nodes, 0), interpolation="none"
-    )
-    axes.figure.colorbar(image, label="share of pairs linked", shrink=0.85)
-    method = "Louvain" if graph.communities is None else "spectral"
-    axes.set(title=f"Edges, by {method} community (first seed)", xlabel="node", ylabel="node")
-
-
-def _controls(axes: Axes, rows: pd.DataFrame) -> None:
-    for prefix, colour, label in SERIES:
-        for mean, floor in rows.loc[
-            rows["metric"] == f"{prefix}edges", ["mean", "noise_floor"]
-        ].to_numpy():
-            name = label.replace(" ", "\n") if prefix else "activations"
-            bars = axes.bar(name, mean, yerr=None if np.isnan(floor) else floor, color=colour)
-            axes.bar_label(bars, [f"{mean:,.0f}"], padding=2)
+def _controls(axes: Axes, probe: str, traces: Traces) -> None:
+    for prefix, colour, legend in SERIES:
+        if (trace := traces.get(Name(probe, f"{prefix}edges"))) is not None:
+            name, floor = legend.replace(" ", "\n") if prefix else "activations", trace.spread[0]
+            bars = axes.bar(
+                name, trace.mean[0], yerr=None if np.isnan(floor) else floor, color=colour
+            )
+            axes.bar_label(bars, [f"{trace.mean[0]:,.0f}"], padding=2)
     axes.margins(y=0.1)
     axes.set(title="Edges beside the controls", ylabel="edges (mean and s.d. over seeds)")
 
 
-def draw_graph(graph: Graph, probe: str, aggregate: pd.DataFrame) -> Figure:
+def draw_graph(outline: Mapping[str, Any], probe: str, run: str, traces: Traces) -> Figure:
     figure = Figure(figsize=(13, 4.2), layout="constrained")
     blocks, histogram, controls = figure.subplots(1, 3, width_ratios=(1.3, 1, 1))
-    if graph.edges.nnz:
-        adjacency = adjacency_of(graph.edges)
-        degrees = np.diff(adjacency.starts)
-        _blocks(
-            blocks,
-            graph,
-            louvain(adjacency) if graph.communities is None else graph.communities,
-            degrees,
+    if len(degrees := np.array(outline["degrees"])):
+        extent = 0, len(degrees), len(degrees), 0
+        image = blocks.imshow(
+            outline["shares"], "Blues", PowerNorm(0.5, 0), extent=extent, interpolation="none"
+        )
+        figure.colorbar(image, label="share of pairs linked", shrink=0.85)
+        blocks.set(
+            title=f"Edges, by {outline['method']} community (first seed)",
+            xlabel="node",
+            ylabel="node",
         )
         # Whole-number bins, or some would hold one degree more than their neighbours.
         step = int(np.ptp(degrees)) // BINS + 1
@@ -65,8 +47,8 @@ def draw_graph(graph: Graph, probe: str, aggregate: pd.DataFrame) -> Figure:
     else:
         blocks.text(0.5, 0.5, "no edges", ha="center", color="grey")
     histogram.set(title="Degrees (first seed)", xlabel="degree", ylabel="nodes")
-    _controls(controls, aggregate[aggregate["probe"] == probe])
+    _controls(controls, probe, traces)
     tidy(histogram)
     tidy(controls)
-    figure.suptitle(f"{aggregate['run'].iloc[0]}: probe {probe}", parse_math=False)
+    figure.suptitle(f"{label(run)}: probe {label(probe)}")
     return figure

@@ -1,13 +1,12 @@
 """Nanda et al.'s figures: the progress measures with the three phases, and the Fourier spectra."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from probekit.stats.phases import phases_of
 from probekit.stats.settings import HINDSIGHT_PROBE, MODEL_PROBE, PLAIN_PROBE, SPECTRUM_PROBE
 from probekit.stats.table import Name, Traces, Values
 
-from .style import BLUE, GREEN, ORANGE, VERMILION, panels, tidy
+from .style import BLUE, GREEN, ORANGE, VERMILION, Figure, panels, tidy
 
 MODEL, HINDSIGHT, PLAIN = MODEL_PROBE, HINDSIGHT_PROBE, PLAIN_PROBE
 PANELS = {

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ RESULT_FILES = (
     "scored.csv",
     "forecasts.csv",
     "forecast.json",
+    "forecaster.json",
+    "report.html",
     "summary.json",
     RECORD_FILE,
 )
@@ -75,13 +78,18 @@ def json_bytes(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, allow_nan=False).encode() + b"\n"
 
 
-def publish(folder: Path, files: dict[str, bytes], record: dict[str, Any]) -> None:
+def publish(
+    folder: Path, files: dict[str, bytes], record: dict[str, Any], keeping: Collection[str] = ()
+) -> None:
     """Writes `files`, then the record. Removes the last result's files that are stale."""
     with FileLock(folder / "store" / ".results.lock"):
-        stale = set(_record(folder).get("files", ())) - set(files)
+        stale = set(_record(folder).get("files", ())) - {*files, *keeping}
         for name, content in files.items():
             write_atomically(folder / name, content)
         for path in (*folder.glob("*.*"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
             if path.relative_to(folder).as_posix() in stale:
                 path.unlink()
-        write_atomically(folder / RECORD_FILE, json_bytes(record | {"files": list(files)}))
+        write_atomically(
+            folder / RECORD_FILE,
+            json_bytes(record | {"files": list(dict.fromkeys([*keeping, *files]))}),
+        )

@@ -1,11 +1,12 @@
 """What all figures share."""
 
+import io
 import math
 from collections.abc import Iterator
 
+import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from probekit.errors import printable
@@ -21,6 +22,15 @@ SERIES = (
     (FLOOR, PURPLE, "two seeds on one checkpoint"),
 )
 LONGEST_LABEL = 40
+
+
+class Figure(matplotlib.figure.Figure):
+    """It shows itself in a notebook, whichever backend is active."""
+
+    def _repr_png_(self) -> bytes:
+        content = io.BytesIO()
+        self.savefig(content, format="png", dpi=90)
+        return content.getvalue()
 
 
 def tidy(axes: Axes) -> None:

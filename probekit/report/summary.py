@@ -80,6 +80,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
             for run, by_rule in findings.events.items()
             for rule, event in by_rule.items()
         ],
+        "kind": findings.question and findings.question.kind,
         "verdict": findings.verdict,
         "reason": reason_for(findings),
         "test": findings.test,

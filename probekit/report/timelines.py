@@ -6,13 +6,12 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 
 from probekit.stats.aggregate import Z_95
 from probekit.stats.findings import Findings
 from probekit.stats.table import Name, Traces
 
-from .style import SERIES, VERMILION, label, panels, short_numbers
+from .style import SERIES, VERMILION, Figure, label, panels, short_numbers
 
 HEADROOM = 3
 MOST_POINTS, MOST_RUNS = 2000, 200

@@ -240,6 +240,13 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
     for probe in sae_probes(findings):
         lines += probe_lines(findings, probe)
     if folder is not None:
-        names = ("summary.json", "signals.csv", "metrics.csv", "leadlag.csv", "figures")
+        names = (
+            "report.html",
+            "summary.json",
+            "signals.csv",
+            "metrics.csv",
+            "leadlag.csv",
+            "figures",
+        )
         lines += ["", "Results:", *(f"  {folder / n}" for n in names if (folder / n).exists())]
     return printable("\n".join(lines).rstrip())

@@ -15,7 +15,7 @@ from torch import Tensor
 from probekit.errors import ProbekitError, blaming, suggestion
 from probekit.store import digest, tensor_digest
 
-from .model import Autoencoder
+from .model import Autoencoder, sae_lens_library
 from .settings import Pretrained, SaeLens
 from .topk import shuffled_batches
 
@@ -25,14 +25,6 @@ NORM_BATCHES = 20
 # SAELens draws from torch's one global generator, and some of its SAEs keep state between
 # `encode` and `decode`.
 _ONE_AT_A_TIME = threading.RLock()
-
-
-def _library() -> Any:
-    try:
-        import sae_lens
-    except ImportError:
-        raise ProbekitError("this SAE needs SAELens: pip install sae-lens") from None
-    return sae_lens
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +64,9 @@ class LensSAE(Autoencoder):
         with _ONE_AT_A_TIME:
             return self.decode(self.encode(x)) + self._offset(x)
 
+    def to_sae_lens(self) -> Any:
+        return self.module
+
     @property
     def site(self) -> str | None:
         """Where it was trained, if it says."""
@@ -104,7 +99,9 @@ def load_trained(folder: Path, device: torch.device, centre: bool = False) -> Le
     with _ONE_AT_A_TIME, warnings.catch_warnings():
         # It warns that the model's weights need processing, which `centre` sees to.
         warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained_kwargs")
-        return LensSAE(_library().SAE.load_from_disk(folder, str(device), "float32").eval(), centre)
+        return LensSAE(
+            sae_lens_library().SAE.load_from_disk(folder, str(device), "float32").eval(), centre
+        )
 
 
 def load_pretrained(settings: Pretrained, device: torch.device) -> LensSAE:
@@ -115,7 +112,9 @@ def load_pretrained(settings: Pretrained, device: torch.device) -> LensSAE:
         elif settings.id is None:
             raise ProbekitError(f'no folder "{folder}"; for a SAELens release, give its `id` too')
         else:
-            module = _library().SAE.from_pretrained(settings.source, settings.id, str(device))
+            module = sae_lens_library().SAE.from_pretrained(
+                settings.source, settings.id, str(device)
+            )
     metadata = module.cfg.metadata
     if "transcoder" in module.cfg.architecture() or metadata.hook_name_out:
         raise ProbekitError("this is a transcoder; a probe needs an SAE")
@@ -132,7 +131,7 @@ def load_pretrained(settings: Pretrained, device: torch.device) -> LensSAE:
 
 
 def training_config(settings: SaeLens, width: int, device: torch.device) -> Any:
-    known = _library().registry.SAE_TRAINING_CLASS_REGISTRY
+    known = sae_lens_library().registry.SAE_TRAINING_CLASS_REGISTRY
     if settings.architecture not in known:
         hint = suggestion(settings.architecture, known)
         raise ProbekitError(f'SAELens trains no "{settings.architecture}"; {hint}')
@@ -155,7 +154,7 @@ def train_into(
     device: torch.device,
     on_step: Callable[[], None],
 ) -> None:
-    library, generator = _library(), torch.Generator().manual_seed(seed)
+    library, generator = sae_lens_library(), torch.Generator().manual_seed(seed)
     config, size = training_config(settings, x.shape[1], device), min(settings.batch_size, len(x))
     batches = (x[rows].to(device) for rows in shuffled_batches(len(x), size, generator))
     schedule = library.config.SAETrainerConfig(

@@ -2,9 +2,10 @@
 
 import json
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import safetensors.torch
 import torch
@@ -17,6 +18,14 @@ CONFIG_FILE = "cfg.json"
 WEIGHTS_FILE = "sae_weights.safetensors"
 # SAELens picks its parser by this field; it names the format, not an installed version.
 SAE_LENS_FORMAT = "6.0.0"
+
+
+def sae_lens_library() -> Any:
+    try:
+        import sae_lens
+    except ImportError:
+        raise ProbekitError("this needs SAELens: pip install sae-lens") from None
+    return sae_lens
 
 
 class Weights(NamedTuple):
@@ -49,6 +58,9 @@ class Autoencoder(Protocol):
 
     def reconstruct(self, x: Tensor) -> Tensor:
         return self.decode(self.encode(x))
+
+    def to_sae_lens(self) -> Any:
+        """As a `sae_lens.SAE`."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,11 @@ class SAE(Autoencoder):
         }
         write_atomically(Path(folder) / WEIGHTS_FILE, safetensors.torch.save(tensors))
         write_atomically(Path(folder) / CONFIG_FILE, json.dumps(config, indent=2).encode())
+
+    def to_sae_lens(self) -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(folder)
+            return sae_lens_library().SAE.load_from_disk(folder)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:

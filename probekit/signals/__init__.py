@@ -40,7 +40,11 @@ SIGNALS = {
 DEFAULT = ("weight_norm", "effective_rank", "cka")
 ALL = "all"
 SignalNames = Annotated[
-    tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    tuple[str, ...],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str) else given,
+        json_schema_input_type=str | list[str],
+    ),
 ]
 """Names from `SIGNALS` or of the adapter's own, `all`, and functions as `file.py:function`."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,24 @@ def _nearest(
     return best, size, back
 
 
+def _at_unit_length(codes: sparse.csr_array) -> sparse.csr_array:
+    sizes = np.sqrt(np.bincount(codes.indices, codes.data.astype(np.float64) ** 2))
+    data = (codes.data / sizes[codes.indices]).astype(np.float32)
+    return sparse.csr_array((data, codes.indices, codes.indptr), codes.shape)
+
+
+def match(codes: sparse.csr_array, others: sparse.csr_array) -> Matching:
+    """Two features are one if each is the other's nearest by the cosine of their codes.
+
+    Codes on the same samples can be compared though the model has rotated its activations.
+    """
+    pair = _at_unit_length(codes).T.tocsr(), _at_unit_length(others)
+    own, theirs = ((each.indptr, each.indices, each.data) for each in pair)
+    best, size, back = _nearest(own, theirs, others.shape[1])
+    kept = (back[best] == np.arange(len(best))) & (size >= LEAST_SIMILARITY)
+    return Matching(np.where(kept, best, -1), size[kept])
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     """Each part is computed when first asked for."""
@@ -60,7 +79,7 @@ class Features:
     seed: int
     gradients: Callable[[], Tensor] | None = None
     """Of the log-odds of the right answer, at the same samples."""
-    _matchings: dict[int, Matching] = field(default_factory=dict)
+    _matchings: "WeakKeyDictionary[Features, Matching]" = field(default_factory=WeakKeyDictionary)
 
     @cached_property
     def codes(self) -> sparse.csr_array:
@@ -79,25 +98,10 @@ class Features:
     def alive(self) -> NDArray[np.bool_]:
         return np.bincount(self.codes.indices, minlength=self.sae.features) > 0
 
-    @cached_property
-    def _unit_codes(self) -> sparse.csr_array:
-        codes = self.codes
-        sizes = np.sqrt(np.bincount(codes.indices, codes.data.astype(np.float64) ** 2))
-        data = (codes.data / sizes[codes.indices]).astype(np.float32)
-        return sparse.csr_array((data, codes.indices, codes.indptr), codes.shape)
-
     def matched_with(self, other: "Features") -> Matching:
-        """Two features are one if each is the other's nearest by the cosine of their codes.
-
-        Codes on the same samples can be compared though the model has rotated its activations.
-        """
-        if id(other) not in self._matchings:
-            pair = self._unit_codes.T.tocsr(), other._unit_codes
-            own, theirs = ((each.indptr, each.indices, each.data) for each in pair)
-            best, size, back = _nearest(own, theirs, other.sae.features)
-            kept = (back[best] == np.arange(len(best))) & (size >= LEAST_SIMILARITY)
-            self._matchings[id(other)] = Matching(np.where(kept, best, -1), size[kept])
-        return self._matchings[id(other)]
+        if other not in self._matchings:
+            self._matchings[other] = match(self.codes, other.codes)
+        return self._matchings[other]
 
 
 class Neighbours(NamedTuple):

@@ -1,0 +1,108 @@
+"""The top of the page: the answer in plain words, and what should make a reader doubt it."""
+
+import math
+from typing import NamedTuple
+
+from probekit.stats.findings import Findings
+from probekit.stats.settings import SHUFFLE
+from probekit.stats.verdict import Judgement
+
+from .wording import capability_lines, counted, reason_for, sae_probes, strongest, typical_values
+
+LEADERS = 5
+POOR_SHARE = 0.5
+
+
+class Answer(NamedTuple):
+    headline: str
+    event: list[str]
+    leaders: list[str]
+    certainty: str
+    next_step: str
+    warnings: list[str]
+
+
+def _headline(findings: Findings) -> str:
+    target = findings.question.target if findings.question else "The capability"
+    if findings.test is None:
+        return (
+            f"{target} did not emerge"
+            if findings.verdict == "no_emergence"
+            else "Emergence can't be judged"
+        )
+    found = sum(each.verdict == "predictive" for each in findings.judgements)
+    ending = {
+        "predictive": f"and {counted(found, 'signal')} led it",
+        "not_predictive": "and no signal led it",
+        "cannot_tell": "but the data can't tell whether a signal led it",
+    }
+    return f"{target} emerged, {ending[findings.verdict]}"
+
+
+def _leader(each: Judgement, is_study: bool) -> str:
+    if is_study:
+        way = (
+            f"a higher {each.reading} means {'a later' if each.effect > 0 else 'an earlier'} "
+            f"event, seen with about {each.lead_steps:,.0f} steps to go"
+        )
+    else:
+        way = (
+            f"it moves {'with' if each.effect > 0 else 'against'} the capability, "
+            f"{each.lead_steps:,.0f} steps earlier"
+        )
+    return (
+        f"{each.name}: {way} (correlation {each.effect:+.2f}, from {each.ci_low:+.2f} to "
+        f"{each.ci_high:+.2f}; p = {each.p:.2g})."
+    )
+
+
+def _next_step(findings: Findings) -> str:
+    if findings.question is None:
+        return "Give the run a capability: a logged curve in model.curve, or a function in signals."
+    if findings.test is None:
+        return "Follow training for longer, from before the rise, or choose another capability."
+    if findings.verdict == "predictive" and findings.test == "many_runs":
+        return (
+            f"Fit a forecaster: probekit forecast fit STUDY --target {findings.question.target} "
+            "--out forecaster.json"
+        )
+    if findings.verdict == "not_predictive" and findings.test == "many_runs":
+        return "Try other signals or sites: signals: all, or a function of your own."
+    runs = min((each.enough_runs for each in findings.judgements if each.enough_runs), default=None)
+    size = f"about {runs:,}" if runs else "many"
+    return f"Run a study of {size} seeds of one configuration, with a recipe's study block."
+
+
+def sae_warnings(findings: Findings) -> list[str]:
+    found = []
+    for probe in sae_probes(findings):
+        typical = typical_values(findings, probe)
+        doubts = {
+            "unexplained_variance": "its SAEs leave {:.0%} of the variance unexplained; raise k",
+            "dead_share": "{:.0%} of its features are dead; use fewer",
+            f"{SHUFFLE}share": "shuffling leaves {:.0%} of its edges, so they measure firing rates",
+        }
+        found += [
+            f"Probe {probe}: {words.format(typical[metric])}."
+            for metric, words in doubts.items()
+            if typical.get(metric, math.nan) > POOR_SHARE
+        ]
+    return found
+
+
+def answer_of(findings: Findings) -> Answer:
+    evidence, is_study = findings.evidence, findings.test == "many_runs"
+    leaders = [each for each in strongest(findings) if each.verdict == "predictive"]
+    event = capability_lines(findings, findings.question) if findings.question else []
+    faults = [
+        f"Left out as faulty: {run}, step {step:,}: {reason}."
+        for run, step, reason in evidence.faults
+    ]
+    return Answer(
+        _headline(findings),
+        [line.strip() for line in event],
+        [_leader(each, is_study) for each in leaders[:LEADERS]],
+        reason_for(findings),
+        _next_step(findings),
+        [*faults, *sae_warnings(findings), *evidence.notes],
+    )

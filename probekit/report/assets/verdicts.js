@@ -1,0 +1,56 @@
+// The sortable table of verdicts, and the lead-lag heatmap. A click on either opens a timeline.
+function sortKey(row, column) {
+  const { dataset, textContent } = row.cells[column];
+  return "value" in dataset ? Number(dataset.value) : textContent.trim();
+}
+
+function sortVerdicts(heading) {
+  const body = byId("verdicts").tBodies[0];
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  for (const other of heading.parentElement.cells) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  body.append(...[...body.rows].sort((...rows) => {
+    const [a, b] = rows.map((row) => sortKey(row, heading.cellIndex));
+    if (typeof a === "string") return sign * a.localeCompare(b, "en", { numeric: true });
+    // What is missing goes last, either way.
+    return Number.isNaN(a) - Number.isNaN(b) || sign * (a - b);
+  }));
+}
+
+if (byId("verdicts")) {
+  const table = byId("verdicts");
+  for (const heading of table.tHead.rows[0].cells) heading.onclick = () => sortVerdicts(heading);
+  for (const row of table.tBodies[0].rows) row.onclick = () => openTimeline(Number(row.dataset.signal));
+  const content = (each) => ("value" in each.dataset && Number(each.textContent.replaceAll(",", ""))) || each.textContent.trim();
+  byId("download-verdicts").onclick = () => download("verdicts", [...table.rows].map((row) => [...row.cells].map(content)));
+}
+
+const MOST_HEATMAP_ROWS = 30;
+
+function drawLeadLag() {
+  const size = (signal) => Math.max(...signal.lags.map((r) => Math.abs(r ?? 0)));
+  const every = data.signals.filter((signal) => signal.probe === byId("leadlag-probe").value && signal.lags?.some((r) => r !== null));
+  const shown = every.sort((a, b) => size(b) - size(a)).slice(0, MOST_HEATMAP_ROWS);
+  const lags = shown[0].lags.map((_, i) => i + 1);
+  const trace = {
+    type: "heatmap", x: lags, z: shown.map((signal) => signal.lags), zmin: -1, zmax: 1, xgap: 1, ygap: 1,
+    colorscale: [[0, "#2166ac"], [0.5, "#f7f7f7"], [1, "#b2182b"]], showscale: false, hoverongaps: false,
+    texttemplate: lags.length <= 12 ? "%{z:+.2f}" : "", hovertemplate: "lag %{x}: %{z:+.2f}<extra></extra>",
+  };
+  const longest = innerWidth < 600 ? 18 : 44;
+  const ticks = { tickvals: shown.map((_, i) => i), ticktext: shown.map((signal) => plain(signal.metric, longest)) };
+  const more = every.length > shown.length ? ` (the strongest ${shown.length} of ${every.length} signals)` : "";
+  const layout = {
+    height: 22 * shown.length + 80,
+    xaxis: axis(`lag, in checkpoints${more}`, { dtick: Math.ceil(lags.length / 12), showgrid: false, fixedrange: true }),
+    yaxis: axis("", { ...ticks, autorange: "reversed", showgrid: false, fixedrange: true }),
+  };
+  const rows = () => [["signal", "lag", "mean_r"], ...every.flatMap((s) => s.lags.map((r, i) => [s.name, i + 1, r]))];
+  draw("leadlag", [trace], layout, rows, (point) => openTimeline(data.signals.indexOf(shown[point.y])));
+}
+
+if (byId("leadlag")) {
+  const probes = new Set(data.signals.filter((signal) => signal.lags?.some((r) => r !== null)).map((signal) => signal.probe));
+  const label = (probe) => (probe === "plain" ? "the model as a whole" : `probe ${probe}`);
+  if (probes.size) offer(byId("leadlag-probe"), [...probes].map((probe) => [probe, label(probe)]), drawLeadLag);
+}

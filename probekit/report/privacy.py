@@ -1,0 +1,49 @@
+"""Keeps access tokens and absolute paths out of a page that people will pass on."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+SECRET = re.compile(
+    r"\b(?:hf|ghp|gho|github_pat|api_org)_\w{20,}|\bsk-[\w-]{20,}|\bAKIA[A-Z\d]{16}"
+    r"|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=[?&]token=)[^&\s]+"
+)
+SECRET_KEY = re.compile(r"(?i)(?:^|_)(?:token|secret|password|key)$")
+ROOT = r"(?:~?/|[A-Za-z]:[\\/]|\\\\)"
+WHOLE_PATH = re.compile(rf"^{ROOT}[^\n]*[\\/](?=[^\\/\n]+[\\/]?$)")
+# Between quotes a path may have spaces.
+QUOTED = rf"(?<=[\"']){ROOT}[^\"'\n]*[\\/](?=[^\"'\n]*[\"'])"
+BARE = rf"(?<![\w.…/\\<>)\]*-]){ROOT}(?:[^\s\\/\"':*?<>|]+[\\/])+"
+FOLDERS = re.compile(f"{QUOTED}|{BARE}")
+
+
+def scrubbed(content: Any) -> Any:
+    """Of plain values, at any depth. A path keeps its last part."""
+    if isinstance(content, str):
+        return FOLDERS.sub("…/", SECRET.sub("…", content))
+    if isinstance(content, Mapping):
+        return {
+            scrubbed(key): "…"
+            if isinstance(value, str) and SECRET_KEY.search(str(key))
+            else scrubbed(_shortened(value))
+            for key, value in content.items()
+        }
+    return (
+        [scrubbed(_shortened(each)) for each in content]
+        if isinstance(content, list | tuple)
+        else content
+    )
+
+
+def _shortened(value: Any) -> Any:
+    """A setting that is a path may have spaces in it, unlike one inside a sentence."""
+    return WHOLE_PATH.sub("…/", value) if isinstance(value, str) else value
+
+
+def scrubbed_pieces(pieces: list[str]) -> list[str]:
+    """Of one text in pieces. Each hidden character becomes a dot, so that the pieces stay apart."""
+    text = "".join(pieces)
+    for pattern in SECRET, FOLDERS:
+        text = pattern.sub(lambda found: "·" * len(found[0]), text)
+    ends = [sum(map(len, pieces[: index + 1])) for index in range(len(pieces))]
+    return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,0 +1,39 @@
+"""What every kind of result can do: draw itself, write itself, and show itself in a notebook."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .drawing import drawn_files, figures_of
+from .page import Sources, notebook_html
+from .publish import publish
+
+if TYPE_CHECKING:
+    from .style import Figure
+
+
+class Shown(ABC):
+    folder: Path | None
+
+    @property
+    @abstractmethod
+    def _sources(self) -> Sources: ...
+
+    @abstractmethod
+    def _tables(self) -> dict[str, bytes]:
+        """All its files that aren't drawn."""
+
+    @cached_property
+    def figures(self) -> dict[str, "Figure"]:
+        return figures_of(self._sources)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        if self.folder is not None:
+            drawn = drawn_files(self._sources._replace(record=record), self.figures)
+            publish(self.folder, self._tables() | drawn, dict(record))
+
+    def _repr_html_(self) -> str:
+        first = next(iter(self.figures.values()), None)
+        return notebook_html(self._sources, first._repr_png_() if first else None)

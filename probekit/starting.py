@@ -1,0 +1,109 @@
+"""`probekit init`: a commented recipe for the user's own checkpoints."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from probekit.curves.trainer_state import latest_state
+from probekit.errors import ProbekitError
+from probekit.files import write_atomically
+from probekit.measuring import open_run
+from probekit.progress import Progress
+from probekit.recipe import load_recipe
+from probekit.report.publish import json_bytes
+from probekit.schema import recipe_schema
+from probekit.signals import SIGNALS
+from probekit.store import Store
+
+SCHEMA_FILE = "probekit.schema.json"
+TEMPLATE = """\
+# yaml-language-server: $schema={schema}
+# {found}
+# See what it will take with --dry-run. Relative paths start from where you run it.
+model:
+  adapter: {adapter}
+{model}
+  # checkpoints: {{count: 30, spacing: log}} # By default, all.
+  # curve: log.csv # A training log, whose curves are joined by step.
+{reading}
+analysis:
+  capability: {capability} # Or one of: {capabilities}
+
+# Also `all`, or a function of your own, as file.py:function. This model offers:
+# {offered}
+signals: {signals}
+
+probes:
+  sparse:
+    site: {site} # Width {width}. `probekit sites` lists the others; * sweeps layers.
+    samples: {probe.samples}
+    held_out: {probe.held_out}
+    seeds: {seeds} # Two or more give a noise floor.
+    sae: {sae}
+"""
+READING = (
+    "  # text: my-text.txt # By default, the prose and code that ship with Python.\n  # tasks: "
+    "{quiz: quiz.jsonl} # Questions with answers, scored at each checkpoint.\n"
+)
+
+
+def _flow(value: object) -> str:
+    """JSON is YAML, and keeps any name on its line."""
+    return json.dumps(value)
+
+
+def init(
+    ref: str | os.PathLike[str],
+    out: str | os.PathLike[str] = "recipe.yaml",
+    overrides: Mapping[str, Any] | None = None,
+) -> Path:
+    """Looks at a Hub id or a folder, and writes a recipe for it, with its schema beside it."""
+    file, changes = Path(out).expanduser(), dict(overrides or {})
+    if file.exists():
+        raise ProbekitError(f'"{file}" exists; choose another --out')
+    for key in changes:
+        if not key.startswith("model."):
+            raise ProbekitError(
+                f'init takes only settings under "model."; edit the recipe for "{key}"'
+            )
+    if Path(ref).expanduser().is_dir() and latest_state(Path(ref).expanduser()):
+        changes.setdefault("model.curve", os.fspath(ref))
+    recipe = load_recipe("checkpoints", ref, changes)
+    member = recipe.members[0]
+    _, run, placement, log, _ = open_run(recipe, member, Store(recipe.folder(None) / "store"))
+    checkpoints = run.checkpoints(Progress(quiet=True))
+    probe, (site, *_), _, _ = placement.probes["sparse"]
+    capabilities = [*run.capabilities, *map(str, log.names if log else ())]
+    given = {
+        key: value
+        for key, value in recipe.blocks.model.items()
+        if key != "adapter" and value != "all"
+    }
+    faulty = sum(bool(checkpoint.fault) for checkpoint in checkpoints)
+    text = TEMPLATE.format(
+        schema=SCHEMA_FILE,
+        found=f"Found {len(checkpoints):,} checkpoints ({faulty} faulty so far), "
+        f"from step {checkpoints[0].step:,} to {checkpoints[-1].step:,}.",
+        adapter=member.adapter,
+        model="\n".join(
+            f"  {key}: {_flow(value)}"
+            for key, value in sorted(given.items(), key=lambda item: item[0] != "ref")
+        ),
+        reading=READING if run.has_sinks else "",
+        capability=_flow(next(iter(run.capabilities), None)),
+        capabilities=_flow(capabilities[:12]),
+        offered=", ".join(
+            [*(n for n, s in SIGNALS.items() if s.needs in (None, *run.offers)), *run.own_signals]
+        ),
+        signals=_flow(recipe.blocks.signals),
+        site=_flow(site),
+        width=run.sites()[site],
+        probe=probe,
+        seeds=len(probe.seeds),
+        sae=_flow(probe.sae.model_dump(exclude_none=True)),
+    )
+    write_atomically(file.with_name(SCHEMA_FILE), json_bytes(recipe_schema()))
+    write_atomically(file, text.encode())
+    return file
