@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/probekit run quickstart
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -4,7 +4,15 @@ import importlib
 
 import click
 
-NAMES = ("grokking_step", "relu_sae", "topk_sae", "graph_metrics", "capture", "study_training")
+NAMES = (
+    "grokking_step",
+    "relu_sae",
+    "topk_sae",
+    "graph_metrics",
+    "capture",
+    "study_training",
+    "watcher",
+)
 
 
 @click.command()

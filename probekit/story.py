@@ -26,7 +26,7 @@ from probekit.selection import Selection
 from probekit.signals.features import match
 from probekit.store import Store
 
-VERSION = 1
+VERSION = 2
 FRAMES, NODES, EDGES = 16, 150, 900
 # A graph this large takes seconds to rebuild, so it gets fewer frames.
 LARGE_EDGES, LARGE_FRAMES = 1_000_000, 4
@@ -100,6 +100,9 @@ def _places(frame: Frame, fixed: dict[int, Any]) -> np.ndarray:
             method="energy",
         )
     places = np.array([start[node] for node in range(count)]).reshape(count, 2)
+    if not fixed and count:
+        # Springs let a few chains take most of the room, so the places are evened out.
+        places = 0.4 * places + 0.6 * (places.argsort(0).argsort(0) + 0.5) / count
     # What springs push out of the square is folded back, to not pile up on its edge.
     places = abs(places) % 2
     folded: np.ndarray = np.minimum(places, 2 - places)

@@ -39,6 +39,11 @@ def _headline(findings: Findings) -> str:
     return f"{target} emerged, {ending[findings.verdict]}"
 
 
+def _sentence(line: str) -> str:
+    """The terminal's indented lines start with a word of ours, and the others with a name."""
+    return f"{line[2].upper()}{line[3:]}." if line.startswith("  ") else f"{line}."
+
+
 def _leader(each: Judgement, is_study: bool) -> str:
     if is_study:
         way = (
@@ -100,7 +105,7 @@ def answer_of(findings: Findings) -> Answer:
     ]
     return Answer(
         _headline(findings),
-        [line.strip() for line in event],
+        [_sentence(line) for line in event],
         [_leader(each, is_study) for each in leaders[:LEADERS]],
         reason_for(findings),
         _next_step(findings),

@@ -101,9 +101,13 @@ def reason_for(findings: Findings) -> str:
 
 def _event_line(rule: str, event: Event) -> str:
     if event.step is None:
-        return f"  {rule} rule: {'no event' if event.judged else 'not judged'}"
-    line = f"  {rule} rule: step {event.step:,} (the checkpoint before is {event.previous_step:,})"
-    return line if event.level is None else f"{line}, passing {event.level:.3g}"
+        return (
+            f"  the {rule} rule {'finds no event' if event.judged else 'has too little to go on'}"
+        )
+    what = "jumped" if event.level is None else f"passed {event.level:.3g} for good"
+    return (
+        f"  by the {rule} rule it {what} between steps {event.previous_step:,} and {event.step:,}"
+    )
 
 
 def capability_lines(findings: Findings, question: Question) -> list[str]:
@@ -129,10 +133,11 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
         return [line, *(f"  {count:,} {words}" for words, count in others.items() if count)]
     ((run, events),) = question.events.items()
     at, _, values = (traces := findings.evidence.runs[run])[question.target]
-    start = f"{question.target} of {run}: {values[0]:.3g}"
+    start = f"In {run}, {question.target}"
     if len(at) == 1:
-        return [start]
-    lines = [f"{start} at step {at[0]:,}, {values[-1]:.3g} at {at[-1]:,}"]
+        return [f"{start} is {values[0]:.3g}"]
+    ends = (f"{values[end]:.3g} at step {at[end]:,}" for end in (0, -1))
+    lines = [f"{start} went from {' to '.join(ends)}"]
     lines += [_event_line(rule, event) for rule, event in events.items()]
     if phases := phases_of(traces):
         ends = (

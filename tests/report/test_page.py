@@ -120,7 +120,7 @@ def test_the_answer_comes_first_and_the_table_sorts_and_opens_timelines(opened, 
         assert values == order(study.signals["lead_steps"])
     for name in "clock_3", HOSTILE, "=1+1":
         page.locator("#verdicts").get_by_role("button", name=name, exact=True).press("Enter")
-        assert panels(page)[1].endswith(name[-40:])
+        assert panels(page)[1].endswith(name[-20:])
     assert "'=1+1" in set(downloaded(page, "timelines")["curve"])
     assert page.evaluate(
         "[window.hacked, document.querySelectorAll('main img, main a').length]"
@@ -200,7 +200,11 @@ def test_a_language_models_page_has_text_layers_and_faults_but_no_secrets(opened
     assert page.locator("#examples b").count() == 0
     assert set(downloaded(page, "layers")["layer"]) == {0, 1, 2}
     text = (language.folder / "report.html").read_text()
-    assert ("bold</" in text.replace(r"\u003c", "<"), TOKEN in text, "secret folder" in text) == (True, False, False)
+    assert ("bold</" in text.replace(r"\u003c", "<"), TOKEN in text, "secret folder" in text) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_the_marked_token_is_the_one_that_fired(language):

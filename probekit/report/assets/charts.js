@@ -8,7 +8,7 @@ const counted = (number) => number.toLocaleString("en-US");
 
 // Plotly reads tags in labels, so users' names are escaped before it sees them.
 function plain(text, longest = 200) {
-  const cut = text.length > longest ? "…" + text.slice(1 - longest) : text;
+  const cut = text.length > longest ? `${text.slice(0, longest / 2)}…${text.slice(1 - longest / 2)}` : text;
   return cut.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
@@ -16,7 +16,7 @@ function element(tag, text, properties = {}) {
   return Object.assign(document.createElement(tag), { textContent: text }, properties);
 }
 
-// Returns `onChange`, having called it once.
+// Fills a menu, and draws its first choice.
 function offer(select, options, onChange) {
   select.replaceChildren(...options.map(([value, label]) => element("option", label, { value })));
   select.onchange = onChange;

@@ -50,7 +50,7 @@ function graphTraces(frame, node) {
   const most = Math.max(1, ...frame.degrees);
   const ring = frame.places.slice(node, node + 1);
   return [
-    { x: along(0), y: along(1), mode: "lines", line: { color: "#80868b50", width: 0.7 }, hoverinfo: "skip" },
+    { x: along(0), y: along(1), mode: "lines", line: { color: "#70767c66", width: 0.7 }, hoverinfo: "skip" },
     {
       x: frame.places.map((place) => place[0]), y: frame.places.map((place) => place[1]), mode: "markers",
       text: frame.features.map((feature) => `feature ${feature}`), hoverinfo: "text",

@@ -34,7 +34,7 @@ function drawLeadLag() {
   const lags = shown[0].lags.map((_, i) => i + 1);
   const trace = {
     type: "heatmap", x: lags, z: shown.map((signal) => signal.lags), zmin: -1, zmax: 1, xgap: 1, ygap: 1,
-    colorscale: [[0, "#2166ac"], [0.5, "#f7f7f7"], [1, "#b2182b"]], showscale: false, hoverongaps: false,
+    colorscale: [[0, "#56a0d3"], [0.5, "#f7f7f7"], [1, "#ef8a52"]], textfont: { color: "#1c1e21" }, showscale: false, hoverongaps: false,
     texttemplate: lags.length <= 12 ? "%{z:+.2f}" : "", hovertemplate: "lag %{x}: %{z:+.2f}<extra></extra>",
   };
   const longest = innerWidth < 600 ? 18 : 44;
