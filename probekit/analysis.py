@@ -44,7 +44,7 @@ def analyze(
     chosen = validated(Analysis, given, "analyze")
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        check_folder(folder, replaces_a_run=False)
+        check_folder(folder, "analysis")
     evidence = read_curves(table, step)
     if run is not None:
         if run not in evidence.runs:

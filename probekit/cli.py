@@ -187,6 +187,7 @@ def evaluate(file: str, study: str, out: str | None, step: str | None) -> None:
 @set_option
 @click.option("--config", default="", metavar="NAME", help="The run's configuration in the study.")
 @click.option("--out", metavar="DIR", help="The output folder.  [default: runs/watch-<name>]")
+@step_option
 @click.option("--every", type=click.FloatRange(0.01), default=10.0, help="Seconds between looks.")
 @click.option("--once", is_flag=True, help="Give the current forecast, and stop.")
 def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> None:

@@ -62,7 +62,7 @@ class Watcher:
         self.signals = {"weight_norm": norm_of} | dict(signals or {})
         self._history: dict[str, dict[int, float]] = {}
         self._started: float | None = None
-        self._spent, self._warned = 0.0, set[str]()
+        self._spent, self._warned, self._passed = 0.0, set[str](), set[str]()
 
     def remember(self, step: int, scores: Mapping[str, Any]) -> None:
         """Adds to the history without measuring, as after a restart. Only numbers are kept."""
@@ -117,13 +117,15 @@ class Watcher:
         **more: Any,
     ) -> dict[str, float]:
         start, found = time.perf_counter(), dict[str, float]()
-        self._started = self._started or start
+        self._started, given = self._started or start, {**(scores or {}), **more}
         with self._harmless():
-            self.remember(int(step), {**(scores or {}), **more})
+            self.remember(int(step), given)
+        self._passed |= given.keys()
         if self._spent <= self.time_share * (start - self._started):
             with self._harmless(), _unnoticed(model):
                 for name, measure in self.signals.items():
-                    found[name] = float(measure(model))
+                    if name not in self._passed:
+                        found[name] = float(measure(model))
             with self._harmless():
                 self.remember(int(step), found)
                 found |= self._forecast(self.forecaster) if self.forecaster else {}

@@ -26,8 +26,7 @@ model:
   adapter: {adapter}
 {model}
   # checkpoints: {{count: 30, spacing: log}} # By default, all.
-  # curve: log.csv # A training log, whose curves are joined by step.
-{reading}
+{hints}
 analysis:
   capability: {capability} # Or one of: {capabilities}
 
@@ -43,6 +42,7 @@ probes:
     seeds: {seeds} # Two or more give a noise floor.
     sae: {sae}
 """
+CURVE = "  # curve: log.csv # A training log, whose curves are joined by step.\n"
 READING = (
     "  # text: my-text.txt # By default, the prose and code that ship with Python.\n  # tasks: "
     "{quiz: quiz.jsonl} # Questions with answers, scored at each checkpoint.\n"
@@ -91,7 +91,7 @@ def init(
             f"  {key}: {_flow(value)}"
             for key, value in sorted(given.items(), key=lambda item: item[0] != "ref")
         ),
-        reading=READING if run.has_sinks else "",
+        hints=CURVE * (log is None) + READING * run.has_sinks,
         capability=_flow(next(iter(run.capabilities), None)),
         capabilities=_flow(capabilities[:12]),
         offered=", ".join(

@@ -7,6 +7,7 @@ feature that is matched with one in the next frame takes that one's place.
 import base64
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -21,12 +22,13 @@ from probekit.graph.model import Graph
 from probekit.jobs import Job
 from probekit.kernels import Ints, cores
 from probekit.probing import features_of
+from probekit.report.privacy import scrubbed_pieces
 from probekit.samples import origins
 from probekit.selection import Selection
 from probekit.signals.features import match
 from probekit.store import Store
 
-VERSION = 2
+VERSION = 3
 FRAMES, NODES, EDGES = 16, 150, 900
 # A graph this large takes seconds to rebuild, so it gets fewer frames.
 LARGE_EDGES, LARGE_FRAMES = 1_000_000, 4
@@ -150,9 +152,11 @@ class Examples:
         tokens = self.inputs.tokens[sequence].tolist()
         start = max(0, position - TOKENS_BEFORE)
         # Decoding each longer piece keeps the spaces that tokens have only beside others.
-        ends = position, position + 1, position + 1 + TOKENS_AFTER
-        before, through, whole = (self.run.tokenizer.decode(tokens[start:end]) for end in ends)
-        return [whole[: len(before)], whole[len(before) : len(through)], whole[len(through) :]]
+        ends = start, position, position + 1, position + 1 + TOKENS_AFTER
+        whole = self.run.tokenizer.decode(tokens)
+        cuts = [0, *(len(self.run.tokenizer.decode(tokens[:end])) for end in ends), len(whole)]
+        # Secrets are hidden before the cut, which might leave too little of one to be known.
+        return scrubbed_pieces([whole[a:b] for a, b in pairwise(cuts)])[1:-1]
 
     def of(self, rows: Ints, codes: np.ndarray) -> Any:
         top = np.argsort(-codes, kind="stable")[: CELLS if self.kind == "grid" else TEXTS]

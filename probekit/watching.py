@@ -95,10 +95,11 @@ def _look(
     recipe: PathLike | None,
     overrides: Mapping[str, Any],
     out: Path,
+    step: str | None,
 ) -> Evidence:
     if path.is_dir() and _has_checkpoints(path):
         return _measured(forecaster, path, recipe, overrides, out)
-    evidence = read_curves(path)
+    evidence = read_curves(path, step)
     if len(evidence.runs) > 1:
         raise ProbekitError(f"{path} has {len(evidence.runs)} runs; point at one")
     return evidence
@@ -111,6 +112,7 @@ def watch(
     recipe: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     config: str = "",
+    step: str | None = None,
     out: PathLike | None = None,
     every: float = 10,
     once: bool = False,
@@ -132,12 +134,11 @@ def watch(
         if (now := _state_of(path, folder)) != state:
             state, forecasts = now, pd.DataFrame()
             try:
-                evidence = _look(forecaster, path, recipe, overrides or {}, folder)
+                evidence = _look(forecaster, path, recipe, overrides or {}, folder, step)
                 (traces,) = evidence.runs.values()
                 forecasts = forecaster.forecasts(traces, config)
                 lines = [
-                    f"Skipping step {step:,} for now: {reason}"
-                    for _, step, reason in evidence.faults
+                    f"Skipping step {at:,} for now: {reason}" for _, at, reason in evidence.faults
                 ]
                 lines.append(status_line(forecaster, traces, config))
                 write_atomically(folder / "store" / "watched", b"")

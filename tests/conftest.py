@@ -62,6 +62,7 @@ def tiny_language_model(tmp_path_factory):
         tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, [])
     )
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
     config = transformers.GPTNeoXConfig(
         vocab_size=256,

@@ -169,7 +169,8 @@ class ModuleRun(Run):
     def load(self, checkpoint: Checkpoint) -> Model:
         state, module = read_state(self.files[checkpoint.step]), self._build()
         (lens.load_bridge if self._is_bridge else load_exactly)(module, state)
-        module.to(self.device)
+        if self.device.type != "cpu":
+            module.to(self.device)
         if self.data is None:
             return TextModule(module, self.exam)
         return DataModule(module, *self.data, self.settings.batch_size)

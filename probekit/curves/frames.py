@@ -1,5 +1,6 @@
 """A table's curves. It may have a column for each metric, a row for each value, or W&B's layout."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -113,6 +114,18 @@ def _check_one_series(
                 )
 
 
+def _check_spellings(column: str, labels: "pd.Series[str]") -> None:
+    """A slip of the keys would split a run in two."""
+    first: dict[str, str] = {}
+    for label in labels.unique():
+        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            raise ProbekitError(
+                f'column "{column}" has both "{other}" and "{label}"; spell them alike, or '
+                "further apart"
+            )
+
+
 def _told_apart(curves: list[tuple[str, Logged]]) -> list[Logged]:
     """Each comes with its split, which goes before its name if the metric has several."""
     kept = [(split, curve) for split, curve in curves if np.isfinite(curve.values).any()]
@@ -140,6 +153,8 @@ def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -
         # In a wide table these are ordinary names for a column of numbers.
         roles = {role: name for role, name in roles.items() if role not in ("metric", "probe")}
     labels = {role: cells.labels(name) for role, name in roles.items()}
+    for role in roles.keys() & {"run", "config"}:
+        _check_spellings(roles[role], labels[role])
     others = [name for name in names if name != step and name not in roles.values()]
     measured = (
         [value]

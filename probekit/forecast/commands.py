@@ -82,7 +82,7 @@ def evaluate(
     forecaster = forecaster if isinstance(forecaster, Forecaster) else load(forecaster)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        check_folder(folder, replaces_a_run=False)
+        check_folder(folder, "forecaster_sha256")
     evaluation = Evaluation(score_evidence(forecaster, read_curves(study, step)), folder)
     evaluation.write(evaluation_record(forecaster.file_bytes()))
     return evaluation

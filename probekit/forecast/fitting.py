@@ -6,16 +6,18 @@ errors, and the interval and the alarm are set by the same held-out forecasts.
 
 import hashlib
 import math
+from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatch
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.stats.findings import Evidence, Question, question_of
-from probekit.stats.outcomes import RISING_SHARE, Outcome
+from probekit.stats.outcomes import Outcome, curves_of, rising_levels
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
-from probekit.stats.table import Name, Trace, Values
+from probekit.stats.table import Name, Traces, Values
 
 from .censored import CLEAR_GAIN, FOLDS, Sample, fit_regression, gain_of, select_signals
 from .forecaster import COVERAGE, MOST_LOOKS, Calibration, Forecaster, belief_of, scale_of
@@ -24,7 +26,7 @@ from .regression import Aim, Regression
 
 FEWEST_RUNS, FEWEST_EVENTS = 10, 5
 MOST_CURVES, MOST_SCORES = 500, 8
-LOOKS = 24
+LOOKS, START = 24, 6
 FALSE_ALARMS = 0.05
 # With too few controls to go by, an alarm takes a chance of 95%.
 CAUTIOUS_LOG_ODDS = math.log(19)
@@ -46,10 +48,14 @@ class Candidate(NamedTuple):
     errors: Values
 
 
-def run_hash(capability: Trace) -> str:
-    return hashlib.sha256(
-        capability.steps.tobytes() + capability.mean.astype(np.float32).tobytes()
-    ).hexdigest()[:16]
+def fingerprints(traces: Traces, curves: Sequence[Curve], model: Regression) -> set[str]:
+    """Of the curves that `model` reads: whole, and their start, which a longer run shares."""
+    names = [curves[place].name for place in dict.fromkeys((0, *model.design.curves))]
+    own = [traces[name].mean.astype(np.float32) for name in names if name in traces]
+    return {
+        hashlib.sha256(b"".join(v[:end].tobytes() for v in own)).hexdigest()[:16]
+        for end in (START, None)
+    }
 
 
 def log_errors(forecasts: Values, times: Values, emerged: np.ndarray, budget: float) -> Values:
@@ -78,11 +84,10 @@ class Study:
                 f"{question.target}"
             )
         target = question.target
-        self.hashes = [run_hash(traces[target]) for traces in self.runs]
         in_percent = question.kind == "accuracy" and any(
             t[target].mean.max() > 1 for t in self.runs
         )
-        self.unit = 100 if in_percent else 1
+        self.unit: Literal[1, 100] = 100 if in_percent else 1
         for traces in self.runs:
             traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
         others = [
@@ -193,10 +198,12 @@ def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
     scores = abs(np.where(sample.emerged, errors, errors.clip(max=0))) / scale_of(
         expected, sample.rows.steps
     )
+    # A configuration that never emerges is covered for free, and would narrow the intervals.
+    counted = np.isin(sample.rows.configs, list(set(sample.rows.configs[sample.emerged])))
     found: list[Calibration] = []
-    for step in np.unique(sample.rows.steps):
+    for step in np.unique(sample.rows.steps[counted]):
         rows = sample.rows.steps == step
-        reach = conformal_quantile(scores[rows], COVERAGE)
+        reach = conformal_quantile(scores[rows & counted], COVERAGE)
         # Late on, nearly all who wait are censored, and say little of how wrong a step can be.
         if reach is None or sample.emerged[rows].sum() < FEWEST_RUNS:
             reach = max(reach or 0, found[-1].reach if found else scores[rows].max())
@@ -210,7 +217,11 @@ def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
 
 
 def _alarm(
-    study: Study, chosen: Candidate, calibration: list[Calibration], sign: int, rising: float
+    study: Study,
+    chosen: Candidate,
+    calibration: list[Calibration],
+    sign: int,
+    rising: dict[str, float],
 ) -> tuple[float, int]:
     """The log-odds that at most 5% of controls pass at any look, and the count of controls."""
     peaks = []
@@ -218,7 +229,8 @@ def _alarm(
         if study.is_control(outcome):
             at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
             steps = at[
-                (np.maximum.accumulate(sign * values) <= sign * rising) & (at >= study.looks[0])
+                (np.maximum.accumulate(sign * values) <= sign * rising[outcome.config])
+                & (at >= study.looks[0])
             ].astype(float)
             expected = chosen.by_fold[fold].forecast(
                 rows_of(traces, outcome.config, study.curves, steps)
@@ -264,17 +276,23 @@ def _comparisons(study: Study) -> dict[str, Candidate]:
     return found
 
 
-def _rising(study: Study, sign: int) -> float:
-    curves = [sign * traces[study.curves[0].name].mean for traces in study.runs]
-    start = np.median([values[0] for values in curves])
-    best = np.median([v.max() for v, o in zip(curves, study.outcomes, strict=True) if o.emerged])
-    return float(sign * (start + RISING_SHARE * (best - start)))
+def _rising(study: Study, question: Question, sign: int) -> dict[str, float]:
+    scores = {o.run: t[question.target] for o, t in zip(study.outcomes, study.runs, strict=True)}
+    events = {run: by_rule["threshold"] for run, by_rule in question.events.items()}
+    levels = rising_levels(
+        curves_of(scores, question.kind), events, {o.run: o.config for o in study.outcomes}
+    )
+    return {config: sign * level for config, level in levels.items()}
 
 
 def fit_evidence(
     evidence: Evidence, settings: Analysis, patterns: list[str] | None = None
 ) -> Forecaster:
-    question = question_of(evidence, settings.model_copy(update={"rule": "threshold"}))
+    # Training often stops as soon as it succeeds, so one checkpoint past the level is an event.
+    rule = settings.threshold.model_copy(update={"hold": 1})
+    question = question_of(
+        evidence, settings.model_copy(update={"rule": "threshold", "threshold": rule})
+    )
     if question is None:
         raise ProbekitError("name the capability to forecast")
     study = Study(evidence, question, _wanted_signals(question, patterns))
@@ -293,14 +311,16 @@ def fit_evidence(
         study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())
     )
     sign, calibration = -1 if question.kind == "loss" else 1, _calibration(study, chosen)
-    rising = _rising(study, sign)
+    rising = _rising(study, question, sign)
     alarm, controls = _alarm(study, chosen, calibration, sign, rising)
     configs = list(dict.fromkeys(outcome.config for outcome in study.outcomes))
     events = {c: [o.time for o in study.outcomes if o.emerged and o.config == c] for c in configs}
     level = next(
         by["threshold"].level for by in question.events.values() if by["threshold"].step is not None
     )
+    marks = Counter(m for traces in study.runs for m in fingerprints(traces, study.curves, model))
     return Forecaster(
+        unit=study.unit,
         kind=question.kind,
         level=(level or 0) / study.unit,
         rising=rising,
@@ -319,5 +339,7 @@ def fit_evidence(
         calibration=tuple(calibration),
         model=model,
         comparisons=dict(zip(comparisons, others, strict=True)),
-        runs_sha256=tuple(study.hashes),
+        runs=len(study.runs),
+        # A mark that two runs share, as flat curves do, tells no run apart.
+        fingerprints=tuple(sorted(mark for mark, count in marks.items() if count == 1)),
     )

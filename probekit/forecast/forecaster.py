@@ -15,7 +15,7 @@ from probekit.errors import ProbekitError, at, blaming, suggestion
 from probekit.files import write_atomically
 from probekit.settings import Settings, validated
 from probekit.stats.settings import CapabilityKind
-from probekit.stats.table import Name, Trace, Traces, Values, words_of
+from probekit.stats.table import Name, Steps, Trace, Traces, Values, words_of
 from probekit.store import digest
 
 from .inputs import Curve, Rows, rows_of
@@ -29,6 +29,7 @@ MOST_LOOKS = 200
 LEAST_SCALE = 0.1
 # A level is unlike those seen if it is outside their range by this share of that range.
 UNLIKE_MARGIN = 0.5
+STALE_GAPS = 3
 COLUMNS = ["step", "chance", "expected_step", "low", "high", "alarm", "unlike"]
 
 
@@ -64,13 +65,20 @@ def belief_of(
     return Belief(expected, reach, np.log(budget / expected) / reach * logit((1 + COVERAGE) / 2))
 
 
+def _has_stopped(logged: Steps, step: float, spacing: float) -> bool:
+    past = logged[: np.searchsorted(logged, step, side="right")][-2:]
+    return bool(len(past) and step - past[-1] > STALE_GAPS * max(spacing, past[-1] - past[0]))
+
+
 class Forecaster(Settings):
     format: Literal[1] = 1
     kind: CapabilityKind
     level: float
     """The event is the capability passing this. An accuracy's is a share."""
-    rising: float
-    """Past this the rise is plain to see, and there is nothing left to announce."""
+    unit: Literal[1, 100]
+    """100 if the study's accuracy was in percent."""
+    rising: dict[str, float]
+    """By configuration. Past this the rise is plain, and there is nothing left to announce."""
     budget: PositiveFloat
     usual_steps: dict[str, float]
     """The median event in each configuration that had any."""
@@ -86,7 +94,9 @@ class Forecaster(Settings):
     calibration: tuple[Calibration, ...]
     model: Regression
     comparisons: dict[str, Regression]
-    runs_sha256: tuple[str, ...]
+    runs: int
+    fingerprints: tuple[str, ...]
+    """Of the runs that it was fitted on, so that it is never scored on them."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -106,10 +116,10 @@ class Forecaster(Settings):
     def sign(self) -> int:
         return -1 if self.kind == "loss" else 1
 
-    def own_names(self, traces: Traces, models: list[Regression] | None = None) -> Traces:
+    def own_names(self, traces: Traces) -> Traces:
         """A run's curves under this forecaster's names and units. Raises if one is missing."""
         spelt = {tuple(words_of(str(name))): trace for name, trace in traces.items()}
-        needed = {0, *(place for model in models or [self.model] for place in model.design.curves)}
+        needed = {0, *self.model.design.curves}
         found = {}
         for place, curve in enumerate(self.curves):
             trace = traces.get(curve.name) or spelt.get(tuple(words_of(str(curve.name))))
@@ -123,10 +133,15 @@ class Forecaster(Settings):
                     f'the forecaster needs "{curve.name}", which the run lacks; {hint}'
                 )
         if self.kind == "accuracy" and (own := found.get(self.target)):
-            # Told from the past alone, as all that a forecast sees must be.
-            unit = np.where(np.maximum.accumulate(own.mean) > 1, 100, 1)
+            # Percent is told from the past alone, as all that a forecast sees must be.
+            unit = np.where(np.maximum.accumulate(own.mean) > 1, 100, self.unit)
             found[self.target] = Trace(own.steps, own.by_seed, own.mean / unit)
         return found
+
+    @property
+    def usual_step(self) -> float:
+        """For a configuration that it doesn't know."""
+        return float(np.median(list(self.usual_steps.values())))
 
     def looks(self, capability: Trace) -> Values:
         """The steps at which a run is looked at: its evaluations, about a checkpoint apart."""
@@ -137,7 +152,7 @@ class Forecaster(Settings):
     def rows(self, traces: Traces, config: str, steps: Values) -> Rows:
         return rows_of(traces, config, list(self.curves), steps)
 
-    def _unlike(self, rows: Rows) -> list[str]:
+    def _unlike(self, rows: Rows, traces: Traces) -> list[str]:
         known = np.array([each.step for each in self.calibration])
         ends = np.array([(each.lowest, each.highest) for each in self.calibration], float)
         places = [0, *self.model.design.curves]
@@ -149,7 +164,9 @@ class Forecaster(Settings):
             UNLIKE_MARGIN * (high - low) + 1e-6 * (1 + abs(high)),
             rows.values[:, places, 0],
         )
-        found = []
+        used = (self.curves[place].name for place in places)
+        logged = {name: traces[name].steps for name in used if name in traces}
+        found, gap = [], self.model.spacing
         for outside, step, config in zip(
             (levels < low - margin) | (levels > high + margin),
             rows.steps,
@@ -158,6 +175,8 @@ class Forecaster(Settings):
         ):
             names = dict.fromkeys(str(self.curves[p].name) for p in np.compress(outside, places))
             reasons = [f"{', '.join(names)} outside the range seen"] * bool(names)
+            if stopped := [str(n) for n, at in logged.items() if _has_stopped(at, step, gap)]:
+                reasons.append(f"{', '.join(stopped)} no longer logged")
             reasons += ["a new configuration"] * bool(config and config not in self.configs)
             found.append("; ".join(reasons + ["past the budget"] * bool(step > self.budget)))
         return found
@@ -174,30 +193,34 @@ class Forecaster(Settings):
             self.sign * capability.mean,
             np.searchsorted(capability.steps, steps, "right") - 1,
         )
-        waiting = (latest >= 0) & (heights[latest] < self.sign * self.level)
+        waiting = (latest >= 0) & (np.maximum.accumulate(heights)[latest] < self.sign * self.level)
         steps, best = steps[waiting], np.maximum.accumulate(heights)[latest[waiting]]
         rows = self.rows(own, config, steps)
         expected, reach, log_odds = belief_of(
             self.model.forecast(rows), steps, list(self.calibration), self.budget
         )
+        rising = self.rising.get(config, float(np.median(list(self.rising.values()))))
         columns = (
             steps.astype(np.int64),
             expit(log_odds),
             expected,
             np.maximum(expected * np.exp(-reach), steps),
             expected * np.exp(reach.clip(max=50)),
-            (log_odds > self.alarm_log_odds) & (best <= self.sign * self.rising),
-            self._unlike(rows),
+            (log_odds > self.alarm_log_odds) & (best <= self.sign * rising),
+            self._unlike(rows, own),
         )
         return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
     def predict(
-        self, table: "str | os.PathLike[str] | pd.DataFrame", config: str | None = None
+        self,
+        table: "str | os.PathLike[str] | pd.DataFrame",
+        config: str | None = None,
+        step: str | None = None,
     ) -> pd.DataFrame:
         """The forecasts for each run in anything that `analyze` reads."""
         from probekit.curves.reading import read_curves
 
-        evidence, parts = read_curves(table), {}
+        evidence, parts = read_curves(table, step), {}
         for run, traces in evidence.runs.items():
             with at(f'run "{run}"'):
                 parts[run] = self.forecasts(traces, config or evidence.configs.get(run, ""))
@@ -224,7 +247,7 @@ class Forecaster(Settings):
         signals = ", ".join(self.rests_on) or "no signal, since none clearly beat the scores alone"
         lines = [
             f"A forecaster of {self.target} passing {self.level:.3g} within "
-            f"{self.budget:,.0f} steps, from {len(self.runs_sha256):,} runs.",
+            f"{self.budget:,.0f} steps, from {self.runs:,} runs.",
             f"It rests on: {signals}.",
             f"Cross-validated mean error over all looks: {errors}.",
         ]

@@ -31,7 +31,9 @@ def fit_and_score(
         for run in runs[len(runs) - round(len(runs) * settings.test_share) :]
     }
 
-    def fitted_and_scored(held_out: Collection[str]) -> tuple[Forecaster, Scores]:
+    def fitted_and_scored(
+        held_out: Collection[str], usual: dict[str, float]
+    ) -> tuple[Forecaster, Scores]:
         fit_on = [
             run
             for run, config in evidence.configs.items()
@@ -40,14 +42,14 @@ def fit_and_score(
         score_on = [run for run in test if not held_out or evidence.configs[run] in held_out]
         signals = list(settings.signals) or None
         forecaster = fit_evidence(_only(evidence, fit_on), analysis, signals)
-        return forecaster, score_evidence(forecaster, _only(evidence, score_on))
+        return forecaster, score_evidence(forecaster, _only(evidence, score_on), usual)
 
     with at("forecast"):
-        forecaster, scores = fitted_and_scored(())
+        forecaster, scores = fitted_and_scored((), {})
     transfers = {}
     for name, configs in settings.hold_out.items():
         with at(f"forecast.hold_out.{name}"):
-            summary = fitted_and_scored(configs)[1].summary
+            summary = fitted_and_scored(configs, forecaster.usual_steps)[1].summary
         transfers[name] = {
             key: value for key, value in summary.items() if key not in LEFT_OUT_OF_SUMMARY
         }

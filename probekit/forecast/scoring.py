@@ -1,5 +1,6 @@
 """Scores a forecaster on other runs, at steps that were fixed before their outcomes were known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,12 @@ from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
 from probekit.stats.settings import Analysis, Threshold
 from probekit.stats.table import Traces
 
-from .fitting import BASELINES, FOLLOWED_SHARE, run_hash
+from .fitting import BASELINES, FOLLOWED_SHARE, fingerprints
 from .forecaster import Forecaster
 
 FORMAT = 1
+USUAL = "usual_step"
+"""The plainest baseline: the configuration's median event, among runs that had one."""
 SHARES, HEADLINE_SHARE = (0.1, 0.25, 0.5, 0.75, 1.0), 0.5
 """Of a configuration's usual delay: when the scored forecasts are made."""
 
@@ -42,21 +45,12 @@ def _outcomes(
     curves = curves_of(
         {run: traces[forecaster.target] for run, traces in runs.items()}, forecaster.kind
     )
-    events = events_of(curves, Analysis(threshold=Threshold(level=forecaster.level)))
+    events = events_of(curves, Analysis(threshold=Threshold(level=forecaster.level, hold=1)))
     found = outcomes_of(curves, {run: by["threshold"] for run, by in events.items()}, configs)
     return [
         o._replace(time=forecaster.budget, emerged=False) if o.time > forecaster.budget else o
         for o in found
     ]
-
-
-def _usual_steps(forecaster: Forecaster, outcomes: list[Outcome]) -> dict[str, float]:
-    """A new configuration's comes from its own runs. It sets when all of them are looked at."""
-    events = pd.DataFrame(
-        [(o.config, o.time) for o in outcomes if o.emerged], columns=["config", "time"]
-    )
-    own = {str(config): float(times.median()) for config, times in events.groupby("config")["time"]}
-    return own | forecaster.usual_steps
 
 
 def _scored(forecaster: Forecaster, traces: Traces, outcome: Outcome, usual: float) -> pd.DataFrame:
@@ -68,6 +62,8 @@ def _scored(forecaster: Forecaster, traces: Traces, outcome: Outcome, usual: flo
     table = table.assign(
         **{name: model.forecast(rows) for name, model in forecaster.comparisons.items()}
     )
+    usual_step = forecaster.usual_steps.get(outcome.config, forecaster.usual_step)
+    table[USUAL] = np.maximum(usual_step, table["step"] + forecaster.model.spacing / 2)
     return table.assign(
         run=outcome.run, config=outcome.config, true_step=outcome.time, emerged=outcome.emerged
     )
@@ -81,7 +77,7 @@ def _errors(rows: pd.DataFrame, column: str, budget: float) -> "pd.Series[float]
 
 def _accuracy(rows: pd.DataFrame, forecaster: Forecaster) -> dict[str, Any]:
     def medians(own: pd.DataFrame) -> dict[str, float | None]:
-        columns = ["expected_step", *forecaster.comparisons]
+        columns = ["expected_step", USUAL, *forecaster.comparisons]
         return {
             c: float(_errors(own, c, forecaster.budget).median()) if len(own) else None
             for c in columns
@@ -92,18 +88,17 @@ def _accuracy(rows: pd.DataFrame, forecaster: Forecaster) -> dict[str, Any]:
         errors = medians(own)
         found[f"median_error{suffix}"] = errors.pop("expected_step")
         found[f"baseline_error{suffix}"] = (
-            min(errors[name] or 0 for name in BASELINES) if len(own) else None
+            min(errors[name] or 0 for name in (USUAL, *BASELINES)) if len(own) else None
         )
         found[f"comparisons{suffix}"] = errors
     covered = (rows["high"] >= rows["true_step"]) & (
         ~rows["emerged"] | (rows["low"] <= rows["true_step"])
     )
-    decided = rows[rows["emerged"] | (rows["true_step"] >= FOLLOWED_SHARE * forecaster.budget)]
     return found | {
         "coverage": _share(covered),
         "coverage_emerged": _share(covered[rows["emerged"]]),
         "interval_ratio": float((rows["high"] / rows["low"]).median()) if len(rows) else None,
-        "brier_score": _share((decided["chance"] - decided["emerged"]) ** 2),
+        "brier_score": _share((rows["chance"] - rows["emerged"]) ** 2),
         "unlike_share": _share(rows["unlike"] != ""),
     }
 
@@ -128,22 +123,18 @@ def _alarms(forecasts: pd.DataFrame, outcomes: list[Outcome], budget: float) -> 
     }
 
 
-def score_evidence(forecaster: Forecaster, evidence: Evidence) -> Scores:
-    models, runs, seen = (
-        [forecaster.model, *forecaster.comparisons.values()],
-        {},
-        set(forecaster.runs_sha256),
-    )
-    fitted_on = {
-        run
-        for run, traces in evidence.runs.items()
-        if forecaster.target in traces and run_hash(traces[forecaster.target]) in seen
-    }
+def score_evidence(
+    forecaster: Forecaster, evidence: Evidence, usual_steps: Mapping[str, float] | None = None
+) -> Scores:
+    """`usual_steps` times the forecasts in configurations that the forecaster doesn't know."""
+    runs, fitted_on, seen = {}, 0, set(forecaster.fingerprints)
     for run, traces in evidence.runs.items():
-        if run not in fitted_on:
-            with at(f'run "{run}"'):
-                runs[run] = forecaster.own_names(traces, models[:1])
-    runs = {run: traces for run, traces in runs.items() if forecaster.target in traces}
+        with at(f'run "{run}"'):
+            own = forecaster.own_names(traces)
+        if seen & fingerprints(own, forecaster.curves, forecaster.model):
+            fitted_on += 1
+        elif forecaster.target in own:
+            runs[run] = own
     if not runs:
         raise ProbekitError("the forecaster was fitted on all of these runs; score it on others")
     # A comparison whose own signal these runs lack can't be made.
@@ -157,10 +148,22 @@ def score_evidence(forecaster: Forecaster, evidence: Evidence) -> Scores:
             for p in model.design.curves
         )
     }
-    forecaster = forecaster.model_copy(update={"comparisons": usable})
+    forecaster = forecaster.model_copy(update={"comparisons": usable, "unit": 1})
     outcomes = _outcomes(forecaster, runs, dict(evidence.configs))
-    usual = _usual_steps(forecaster, outcomes)
-    parts = [_scored(forecaster, runs[o.run], o, usual.get(o.config, np.inf)) for o in outcomes]
+    # A configuration that never emerged has no usual delay, and serves only as a control.
+    usual = (
+        dict(usual_steps or {}) | dict.fromkeys(forecaster.configs, np.inf) | forecaster.usual_steps
+    )
+    # A run that was cut short with no event would agree with any later forecast.
+    followed = [o for o in outcomes if o.emerged or o.time >= FOLLOWED_SHARE * forecaster.budget]
+    if not followed:
+        raise ProbekitError(
+            f"no run has an event, or goes on to step {forecaster.budget:,.0f} without one"
+        )
+    parts = [
+        _scored(forecaster, runs[o.run], o, usual.get(o.config, forecaster.usual_step))
+        for o in followed
+    ]
     scored = pd.concat(parts, ignore_index=True)
     every = {o.run: forecaster.forecasts(runs[o.run], o.config) for o in outcomes}
     forecasts = pd.concat(every, names=["run", None]).reset_index("run").reset_index(drop=True)
@@ -173,7 +176,8 @@ def score_evidence(forecaster: Forecaster, evidence: Evidence) -> Scores:
         **_accuracy(headline, forecaster),
         **_alarms(forecasts, outcomes, forecaster.budget),
         "all_runs": len(outcomes),
-        "left_out_as_fitted_on": len(fitted_on),
+        "left_out_as_fitted_on": fitted_on,
+        "left_out_as_cut_short": len(outcomes) - len(followed),
         "by_share": [
             {"share": s} | _accuracy(scored[scored["share"] == s], forecaster) for s in SHARES
         ],

@@ -25,7 +25,7 @@ def status_line(forecaster: Forecaster, traces: Traces, config: str) -> str:
     now = latest_forecast(forecaster, traces, config)
     steps, _, values = forecaster.own_names(traces)[forecaster.target]
     if now is None:
-        if forecaster.sign * values[-1] >= forecaster.sign * forecaster.level:
+        if (forecaster.sign * values).max() >= forecaster.sign * forecaster.level:
             return f"Step {steps[-1]:,}: {forecaster.target} has passed {forecaster.level:.3g}."
         return f"Step {steps[-1]:,}: forecasts start at step {forecaster.calibration[0].step:,.0f}."
     line = (

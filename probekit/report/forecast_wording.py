@@ -28,7 +28,8 @@ def forecast_lines(scores: Mapping[str, Any]) -> list[str]:
             f"Of those, {scores['events']:,} went on to emerge, with a median error of "
             f"{percent(scores['median_error_emerged'])} against "
             f"{percent(scores['baseline_error_emerged'])}.",
-            f"The 90% interval held for {percent(scores['coverage'])}.",
+            f"The 90% interval held for {percent(scores['coverage'])} of all, "
+            f"and {percent(scores['coverage_emerged'])} of those.",
         ]
     else:
         lines.append("No run was still waiting at half of its configuration's usual delay.")
@@ -54,9 +55,14 @@ def forecast_lines(scores: Mapping[str, Any]) -> list[str]:
             "Left out, since it was fitted on them: "
             f"{counted(scores['left_out_as_fitted_on'], 'run')}."
         )
+    if scores["left_out_as_cut_short"]:
+        count = counted(scores["left_out_as_cut_short"], "run")
+        lines.append(f"Not scored, for ending before the budget with no event: {count}.")
     for name, own in scores.get("held_out", {}).items():
         lines.append(
-            f"With {name} held out: error {percent(own['median_error'])} against "
-            f"{percent(own['baseline_error'])}, coverage {percent(own['coverage'])}."
+            f"With {name} held out, on runs that emerged: error "
+            f"{percent(own['median_error_emerged'])} against "
+            f"{percent(own['baseline_error_emerged'])}, coverage "
+            f"{percent(own['coverage_emerged'])}."
         )
     return [printable(line) for line in lines]

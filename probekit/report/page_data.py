@@ -13,7 +13,7 @@ from probekit.stats.phases import phases_of
 from probekit.stats.settings import CONTROLS, HINDSIGHT_PROBE, MODEL_PROBE, SPECTRUM_PROBE
 from probekit.stats.table import Name, Trace, Traces
 
-from .privacy import scrubbed, scrubbed_pieces
+from .privacy import scrubbed
 from .progress_figure import SPECTRA
 from .wording import strongest
 
@@ -82,11 +82,7 @@ def _spectra(traces: Traces) -> list[dict[str, Any]]:
 
 
 def _story(story: Mapping[str, Any], with_examples: bool) -> dict[str, Any]:
-    texts = (
-        {row: scrubbed_pieces(pieces) for row, pieces in story["texts"].items()}
-        if with_examples
-        else {}
-    )
+    texts = story["texts"] if with_examples else {}
     return {key: story[key] for key in ("seed", "samples", "kind", "side", "frames")} | {
         "texts": texts,
         "site": scrubbed(story["site"]),

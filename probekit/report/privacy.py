@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 SECRET = re.compile(
-    r"\b(?:hf|ghp|gho|github_pat|api_org)_\w{20,}|\bsk-[\w-]{20,}|\bAKIA[A-Z\d]{16}"
+    r"(?<![A-Za-z\d])(?:hf|ghp|gho|github_pat|api_org)_\w{20,}|\bsk-[\w-]{20,}|\bAKIA[A-Z\d]{16}"
     r"|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=[?&]token=)[^&\s]+"
 )
 SECRET_KEY = re.compile(r"(?i)(?:^|_)(?:token|secret|password|key)$")
-ROOT = r"(?:~?/|[A-Za-z]:[\\/]|\\\\)"
+ROOT = r"(?:file:///|~?/|[A-Za-z]:[\\/]|\\\\)"
+# A text that is a path may have spaces in it, unlike a path inside a sentence.
 WHOLE_PATH = re.compile(rf"^{ROOT}[^\n]*[\\/](?=[^\\/\n]+[\\/]?$)")
 # Between quotes a path may have spaces.
 QUOTED = rf"(?<=[\"']){ROOT}[^\"'\n]*[\\/](?=[^\"'\n]*[\"'])"
@@ -20,24 +21,15 @@ FOLDERS = re.compile(f"{QUOTED}|{BARE}")
 def scrubbed(content: Any) -> Any:
     """Of plain values, at any depth. A path keeps its last part."""
     if isinstance(content, str):
-        return FOLDERS.sub("…/", SECRET.sub("…", content))
+        return FOLDERS.sub("…/", SECRET.sub("…", WHOLE_PATH.sub("…/", content)))
     if isinstance(content, Mapping):
         return {
             scrubbed(key): "…"
             if isinstance(value, str) and SECRET_KEY.search(str(key))
-            else scrubbed(_shortened(value))
+            else scrubbed(value)
             for key, value in content.items()
         }
-    return (
-        [scrubbed(_shortened(each)) for each in content]
-        if isinstance(content, list | tuple)
-        else content
-    )
-
-
-def _shortened(value: Any) -> Any:
-    """A setting that is a path may have spaces in it, unlike one inside a sentence."""
-    return WHOLE_PATH.sub("…/", value) if isinstance(value, str) else value
+    return [scrubbed(each) for each in content] if isinstance(content, list | tuple) else content
 
 
 def scrubbed_pieces(pieces: list[str]) -> list[str]:

@@ -40,8 +40,11 @@ def _record(folder: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
-def check_folder(folder: Path, replaces_a_run: bool = True) -> None:
-    """Refuses a folder where results would replace someone's own files, such as a training log."""
+def check_folder(folder: Path, kind: str = "recipe") -> None:
+    """Refuses a folder where results would replace someone's own files, such as a training log.
+
+    Nor may one kind of result replace another. `kind` is the key that marks its record.
+    """
     if not (folder / "store").exists():
         for name in RESULT_FILES:
             if (folder / name).exists():
@@ -49,8 +52,8 @@ def check_folder(folder: Path, replaces_a_run: bool = True) -> None:
                     f"{folder} already has a {name}, and no store to show that probekit wrote it; "
                     "choose another --out"
                 )
-    elif "recipe" in _record(folder) and not replaces_a_run:
-        raise ProbekitError(f"{folder} holds a recipe's results; choose another --out")
+    elif (record := _record(folder)) and kind not in record:
+        raise ProbekitError(f"{folder} holds another command's results; choose another --out")
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

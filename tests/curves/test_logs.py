@@ -136,7 +136,7 @@ def test_our_own_folder_gives_the_runs_own_result_and_is_not_overwritten(tiny_re
     again = probekit.analyze(tiny_result.folder, "test_acc")
     pd.testing.assert_frame_equal(again.leadlag, tiny_result.leadlag)
     assert again.summary == tiny_result.summary
-    with pytest.raises(ProbekitError, match="holds a recipe's results"):
+    with pytest.raises(ProbekitError, match="another command's results"):
         probekit.analyze(tiny_result.folder, "test_acc", out=tiny_result.folder)
 
 

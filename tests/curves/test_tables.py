@@ -154,13 +154,14 @@ def test_runs_with_one_name_in_two_configurations_stay_apart():
             text_of(pd.concat([CLEAN.assign(decay=1), CLEAN[:4].assign(decay=2, acc=0.3)])),
             'each "decay"',
         ),
+        ("step,run,acc\n1,big,0.5\n2,Big,0.6\n", 'both "big" and "Big"'),
         ("step,acc\n1,0.5\n".encode("utf-16"), "not UTF-8"),
         (
             "step," + ",".join(f"m{n}" for n in range(5001)) + "\n" + "1," * 5001 + "1",
             "limit is 5,000",
         ),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_an_ambiguous_or_broken_file_names_the_cause(saved, text, message):
     with pytest.raises(ProbekitError, match=message):

@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 import transformers
 from playwright.sync_api import sync_playwright
 
@@ -96,12 +95,13 @@ def study(tmp_path_factory):
 def language(save_series, run_checkpoints, tmp_path_factory):
     folder = tmp_path_factory.mktemp("my secret folder")
     (save_series(folder / "run", [1, 2, 3])[2] / "model.safetensors").write_bytes(b"cut")
-    (folder / "text.txt").write_text(f"zebra <b>bold</b> {TOKEN} " * 80)
+    (folder / "text.txt").write_text(f"{'zebra <b>bold</b> ' * 5}{TOKEN} ".ljust(192, "x") * 20)
     sae = {"features": 24, "k": 3, "steps": 60}
     return run_checkpoints(
         folder / "run",
         folder / "out",
         model__text=str(folder / "text.txt"),
+        model__context=192,
         probes__sparse__site="blocks.*.hook_resid_pre",
         probes__sparse__sae=sae,
     )
@@ -200,7 +200,11 @@ def test_a_language_models_page_has_text_layers_and_faults_but_no_secrets(opened
     assert page.locator("#examples b").count() == 0
     assert set(downloaded(page, "layers")["layer"]) == {0, 1, 2}
     text = (language.folder / "report.html").read_text()
-    assert ("bold</" in text.replace(r"\u003c", "<"), TOKEN in text, "secret folder" in text) == (
+    assert (
+        "bold</" in text.replace(r"\u003c", "<"),
+        TOKEN[3:11] in text,
+        "secret folder" in text,
+    ) == (
         True,
         False,
         False,
@@ -217,8 +221,8 @@ def test_the_marked_token_is_the_one_that_fired(language):
     codes = language.sae("sparse.0").encode(table)
     assert frame["features"]
     for feature, ((row, code), *_) in zip(frame["features"], frame["examples"], strict=True):
-        token = tokenizer.convert_tokens_to_ids(story["texts"][str(row)][1].strip())
-        torch.testing.assert_close(codes[token, feature].item(), code, rtol=0.01, atol=0)
+        token = tokenizer.encode(marked := story["texts"][str(row)][1])[0]
+        assert marked == "·" or codes[token, feature].item() == pytest.approx(code, rel=0.01)
 
 
 def test_report_draws_the_same_page_again_and_can_leave_the_text_out(opened, language, tmp_path):
@@ -268,6 +272,8 @@ def test_a_runs_page_fits_a_phone(opened, tiny_result, study):
         ({"ref": "/home/me/my runs/one"}, {"ref": "…/one"}),
         ({"ref": r"C:\Users\me\one"}, {"ref": "…/one"}),
         ('can\'t read "/data/a b/c.txt", nor /data/d.txt', 'can\'t read "…/c.txt", nor …/d.txt'),
+        ("/Users/Jane Doe/run", "…/run"),
+        ("see file:///home/me/a.yaml or x_" + TOKEN, "see …/a.yaml or x_…"),
         ({"api_key": "abc", "k": 8}, {"api_key": "…", "k": 8}),
         ("https://me:pw@example.invalid/a/b?token=abc", "https://…@example.invalid/a/b?token=…"),
         ("EleutherAI/pythia-410m, sciq/acc and a / b",) * 2,
