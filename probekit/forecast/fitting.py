@@ -27,6 +27,7 @@ from .regression import Aim, Regression
 FEWEST_RUNS, FEWEST_EVENTS = 10, 5
 MOST_CURVES, MOST_SCORES = 500, 8
 LOOKS, START = 24, 6
+EARLY_SHARE = 0.75
 FALSE_ALARMS = 0.05
 # With too few controls to go by, an alarm takes a chance of 95%.
 CAUTIOUS_LOG_ODDS = math.log(19)
@@ -305,7 +306,10 @@ def fit_evidence(
             *comparisons.values(),
         ]
         best = min(rivals, key=_error)
-        if gain_of(baseline.errors, best.errors, study.sample.runs) >= CLEAR_GAIN:
+        # Just before the event, a signal that only rises with the capability would help too.
+        sample = study.sample
+        early = ~sample.emerged | (sample.rows.steps <= EARLY_SHARE * sample.times)
+        if gain_of(baseline.errors[early], best.errors[early], sample.runs[early]) >= CLEAR_GAIN:
             chosen = best
     model, *others = (
         study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())

@@ -38,9 +38,8 @@ def test_decoys_alone_gain_nothing():
     )
     fitted = probekit.forecast.fit(first, "test_acc")
     scores = probekit.forecast.evaluate(fitted, second).summary
-    # A noiseless copy shows the foot of the rise a checkpoint early, which is no use this early.
-    assert all(name.startswith("jumps_with") for name in fitted.rests_on)
-    assert scores["median_error"] >= 0.95 * scores["baseline_error"] > 0.1
+    assert fitted.rests_on == ()
+    assert scores["median_error"] >= scores["baseline_error"] > 0.1
 
 
 def test_nothing_after_a_step_changes_the_forecast_at_it(forecaster, studies):
