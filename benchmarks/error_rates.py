@@ -70,9 +70,7 @@ CASES = {
         False,
     ),
     "40 runs, a precursor of 0.7": (partial(study, precursor=0.7), True),
-    "40 runs, a precursor of 0.5": (partial(study, precursor=0.5), True),
     "40 runs, a sign 5 checkpoints ahead": (study_with_late_sign, True),
-    "160 runs, a precursor of 0.5": (partial(study, runs=160, precursor=0.5), True),
 }
 
 

@@ -11,6 +11,7 @@ from .wording import capability_lines, counted, reason_for, sae_probes, stronges
 
 LEADERS = 5
 POOR_SHARE = 0.5
+WATCH = "Follow a new run with this study's forecaster: probekit watch forecaster.json FOLDER"
 
 
 class Answer(NamedTuple):
@@ -62,6 +63,8 @@ def _leader(each: Judgement, is_study: bool) -> str:
 
 
 def _next_step(findings: Findings) -> str:
+    if findings.evidence.is_one_checkpoint:
+        return "Point it at a series: probekit run checkpoints --model REF"
     if findings.question is None:
         return "Give the run a capability: a logged curve in model.curve, or a function in signals."
     if findings.test is None:
@@ -95,7 +98,7 @@ def sae_warnings(findings: Findings) -> list[str]:
     return found
 
 
-def answer_of(findings: Findings) -> Answer:
+def answer_of(findings: Findings, has_forecaster: bool = False) -> Answer:
     evidence, is_study = findings.evidence, findings.test == "many_runs"
     leaders = [each for each in strongest(findings) if each.verdict == "predictive"]
     event = capability_lines(findings, findings.question) if findings.question else []
@@ -108,6 +111,6 @@ def answer_of(findings: Findings) -> Answer:
         [_sentence(line) for line in event],
         [_leader(each, is_study) for each in leaders[:LEADERS]],
         reason_for(findings),
-        _next_step(findings),
+        WATCH if has_forecaster else _next_step(findings),
         [*faults, *sae_warnings(findings), *evidence.notes],
     )

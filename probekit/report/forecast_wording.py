@@ -5,7 +5,7 @@ from typing import Any
 
 from probekit.errors import printable
 
-from .wording import counted
+from .wording import LISTED, counted
 
 
 def percent(share: float | None) -> str:
@@ -14,22 +14,25 @@ def percent(share: float | None) -> str:
 
 def forecast_lines(scores: Mapping[str, Any]) -> list[str]:
     """Of the content of `forecast.json`."""
-    signals = ", ".join(scores["rests_on"]) or "no signal"
+    names = scores["rests_on"]
+    signals = (
+        counted(len(names), "signal") if len(names) > LISTED else ", ".join(names) or "no signal"
+    )
     lines = [
         f"Forecasts of {scores['capability']}, from {signals}, on "
         f"{counted(scores['all_runs'], 'held-out run')}."
     ]
     if scores["runs"]:
         lines += [
-            f"At half of the usual delay, {counted(scores['runs'], 'run')} had not emerged. Their "
-            "median error is "
-            f"{percent(scores['median_error'])}; the best baseline without internals has "
-            f"{percent(scores['baseline_error'])}.",
-            f"Of those, {scores['events']:,} went on to emerge, with a median error of "
-            f"{percent(scores['median_error_emerged'])} against "
+            f"At half of the usual delay, {counted(scores['runs'], 'run')} had not emerged.",
+            f"For the {scores['events']:,} that went on to, the median error in the step is "
+            f"{percent(scores['median_error_emerged'])}; the best baseline without internals has "
             f"{percent(scores['baseline_error_emerged'])}.",
+            f"Over all, it is {percent(scores['median_error'])} against "
+            f"{percent(scores['baseline_error'])}, where a run that is rightly forecast past the "
+            "budget counts as exact.",
             f"The 90% interval held for {percent(scores['coverage'])} of all, "
-            f"and {percent(scores['coverage_emerged'])} of those.",
+            f"and {percent(scores['coverage_emerged'])} of those that emerged.",
         ]
     else:
         lines.append("No run was still waiting at half of its configuration's usual delay.")

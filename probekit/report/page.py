@@ -80,9 +80,12 @@ def _recorded(record: Mapping[str, Any]) -> dict[str, str]:
 def _context(sources: Sources) -> dict[str, Any]:
     findings, scores = sources.findings, sources.scores
     return {
-        "answer": findings and scrubbed(answer_of(findings)._asdict()),
+        "answer": findings and scrubbed(answer_of(findings, scores is not None)._asdict()),
         "verdict": findings and findings.verdict,
         "is_study": bool(findings and len(findings.evidence.runs) > 1),
+        "is_one_checkpoint": bool(
+            findings and len(findings.evidence.runs) == 1 and findings.evidence.is_one_checkpoint
+        ),
         "rows": _verdict_rows(findings) if findings else [],
         "signal_count": len(findings.judgements) if findings else 0,
         "papers_line": findings and scrubbed(papers_line(findings)),

@@ -31,8 +31,7 @@ def strongest(findings: Findings) -> list[Judgement]:
 
 
 def _untested_reason(findings: Findings) -> str:
-    runs = findings.evidence.runs.values()
-    if all(len(trace.steps) == 1 for traces in runs for trace in traces.values()):
+    if findings.evidence.is_one_checkpoint:
         return "With one checkpoint, emergence can't be judged."
     if findings.question is None:
         return (

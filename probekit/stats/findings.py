@@ -54,6 +54,10 @@ class Evidence:
     def names(self) -> list[Name]:
         return names_in(self.table)
 
+    @property
+    def is_one_checkpoint(self) -> bool:
+        return all(len(t.steps) == 1 for traces in self.runs.values() for t in traces.values())
+
     @cached_property
     def aggregate(self) -> pd.DataFrame:
         return aggregate(self.table)

@@ -6,8 +6,8 @@ over all signals and looks when runs are permuted within their cells:
 
 - it adds: the correlation survives regressing both sides on the capability and the losses so far
   (Freedman and Lane's permutation of residuals);
-- it is no echo: the correlation survives taking off the signal's shadow. A clean, late or smoothed
-  copy of a noisy capability or loss passes the first, but not this.
+- it is no echo: the correlation survives taking off the signal's shadow, with that regression and
+  without. A clean, late or smoothed copy of a noisy score passes the first, but not this.
 """
 
 import math
@@ -180,7 +180,10 @@ def _on_common_scale(each: Ranked) -> float:
 def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome]) -> pd.DataFrame:
     look, score = each.look, each.look.score[:, None]
     alone, beyond = (z[0] for z in _statistics(each, score, score))
-    p = np.where(alone * beyond > 0, np.maximum(_p(null[0], alone), _p(null[1], beyond)), 1)
+    # A shadow leans on a telling loss, so what it leaves may order the runs through that alone.
+    both = _statistics(each._replace(signals=each.without_echo), score, score)[1][0]
+    ps = [_p(null[0], alone), _p(null[1], beyond), _p(null[1], both)]
+    p = np.where((alone * beyond > 0) & (both * beyond > 0), np.max(ps, axis=0), 1)
     r, none = np.tanh(beyond / math.sqrt(each.free)), each.known[:, :0]
     # A column with nothing left to add has no effect, and no doubt about that.
     has_more = unit_residuals(each.signals, each.known).any(0) | (each.coverage < 1)

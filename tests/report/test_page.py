@@ -281,3 +281,12 @@ def test_a_runs_page_fits_a_phone(opened, tiny_result, study):
 )
 def test_paths_and_tokens_are_cut_and_names_are_not(given, shown):
     assert scrubbed(given) == shown
+
+
+def test_one_checkpoint_has_its_values_instead_of_timelines(opened, tmp_path):
+    probekit.analyze(
+        pd.DataFrame({"step": [5], "acc": [0.25], "norm": [1200.0]}), "acc", out=tmp_path
+    )
+    page = opened(tmp_path)
+    assert page.inner_text("#values tbody").split() == ["acc", "0.25", "norm", "1,200"]
+    assert page.locator("#timelines").count() == 0
