@@ -122,4 +122,7 @@ def main(only, studies, seed, workers):
 
 
 if __name__ == "__main__":
-    main()
+    # By its importable name, which is how the worker processes find `trial`.
+    from benchmarks import error_rates
+
+    error_rates.main()
