@@ -83,7 +83,8 @@ def test_a_new_edge_threshold_retrains_nothing(tiny_recipe, tiny_result, folder)
         {"paper": 12, "sparse": 0},
     )
     result = probekit.run(tiny_recipe, out=folder, overrides=change, progress=False)
-    assert {path.parts[0] for path, _ in stored(folder).items() - before.items()} == {"metrics"}
+    redone = {path.parts[0] for path, _ in stored(folder).items() - before.items()}
+    assert redone == {"metrics", "stories"}
     old, new = (
         r.metrics.query("probe == 'paper' and metric == 'edges'")["value"]
         for r in (tiny_result, result)
