@@ -1,7 +1,6 @@
 """`probekit.analyze`: the statistics alone, on numbers that the user already has. No torch."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,7 @@ def analyze(
     if run is not None:
         if run not in evidence.runs:
             raise ProbekitError(f'no run "{run}"; {suggestion(run, evidence.runs)}')
-        evidence = replace(evidence, table=evidence.table[evidence.table["run"] == run])
+        evidence = evidence.only([run])
     with at("target"):
         resolve(target, evidence.names)
     result = Result(find(evidence, chosen), folder)

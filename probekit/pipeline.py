@@ -35,12 +35,11 @@ def _measure_member(
     recipe: Recipe, member: Member, store: Store, is_first: bool
 ) -> Measured | Fault:
     """In a study, a run with nothing usable is named and the rest go on."""
-    try:
-        return measure_run(recipe, member, store, Progress(quiet=True), is_first)
-    except Fault as fault:
-        return fault
-    except ProbekitError as error:
-        raise ProbekitError(f'run "{member.name}": {error}') from None
+    with at(f'run "{member.name}"'):
+        try:
+            return measure_run(recipe, member, store, Progress(quiet=True), is_first)
+        except Fault as fault:
+            return fault
 
 
 def _measure_study(

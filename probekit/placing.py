@@ -42,9 +42,13 @@ class Placement:
     functions: list[UserFunction]
 
 
-def _signals(asked: Iterable[str], run: Run) -> list[str]:
+def offered_signals(run: Run) -> list[str]:
     known = [*SIGNALS, *run.own_signals]
-    fitting = [n for n in known if n not in SIGNALS or SIGNALS[n].needs in (None, *run.offers)]
+    return [n for n in known if n not in SIGNALS or SIGNALS[n].needs in (None, *run.offers)]
+
+
+def _signals(asked: Iterable[str], run: Run) -> list[str]:
+    known, fitting = [*SIGNALS, *run.own_signals], offered_signals(run)
     chosen = []
     for name in asked:
         if name != ALL and name not in known:

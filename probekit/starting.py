@@ -10,11 +10,11 @@ from probekit.curves.trainer_state import latest_state
 from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.measuring import open_run
+from probekit.placing import offered_signals
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
 from probekit.report.publish import json_bytes
 from probekit.schema import recipe_schema
-from probekit.signals import SIGNALS
 from probekit.store import Store
 
 SCHEMA_FILE = "probekit.schema.json"
@@ -94,9 +94,7 @@ def init(
         hints=CURVE * (log is None) + READING * run.has_sinks,
         capability=_flow(next(iter(run.capabilities), None)),
         capabilities=_flow(capabilities[:12]),
-        offered=", ".join(
-            [*(n for n, s in SIGNALS.items() if s.needs in (None, *run.offers)), *run.own_signals]
-        ),
+        offered=", ".join(offered_signals(run)),
         signals=_flow(recipe.blocks.signals),
         site=_flow(site),
         width=run.sites()[site],

@@ -183,8 +183,9 @@ class Study:
             return linear
         return min(linear, self._tried(curves, with_configs, linear.aim, True, first), key=_error)
 
-    def is_control(self, outcome: Outcome) -> bool:
-        return not outcome.emerged and outcome.time >= FOLLOWED_SHARE * self.budget
+
+def is_control(outcome: Outcome, budget: float) -> bool:
+    return not outcome.emerged and outcome.time >= FOLLOWED_SHARE * budget
 
 
 def _error(candidate: Candidate) -> float:
@@ -227,7 +228,7 @@ def _alarm(
     """The log-odds that at most 5% of controls pass at any look, and the count of controls."""
     peaks = []
     for traces, outcome, fold in zip(study.runs, study.outcomes, study.folds, strict=True):
-        if study.is_control(outcome):
+        if is_control(outcome, study.budget):
             at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
             steps = at[
                 (np.maximum.accumulate(sign * values) <= sign * rising[outcome.config])

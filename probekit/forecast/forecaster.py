@@ -189,12 +189,10 @@ class Forecaster(Settings):
         if (capability := own.get(self.target)) is None:
             raise ProbekitError(f'the run has no "{self.target}"')
         steps = self.looks(capability) if steps is None else np.asarray(steps, np.float64)
-        heights, latest = (
-            self.sign * capability.mean,
-            np.searchsorted(capability.steps, steps, "right") - 1,
-        )
-        waiting = (latest >= 0) & (np.maximum.accumulate(heights)[latest] < self.sign * self.level)
-        steps, best = steps[waiting], np.maximum.accumulate(heights)[latest[waiting]]
+        latest = np.searchsorted(capability.steps, steps, "right") - 1
+        best = np.maximum.accumulate(self.sign * capability.mean)[latest]
+        waiting = (latest >= 0) & (best < self.sign * self.level)
+        steps, best = steps[waiting], best[waiting]
         rows = self.rows(own, config, steps)
         expected, reach, log_odds = belief_of(
             self.model.forecast(rows), steps, list(self.calibration), self.budget

@@ -14,10 +14,6 @@ from .scoring import Scores, score_evidence
 LEFT_OUT_OF_SUMMARY = ("format", "capability", "budget", "by_share", "by_config")
 
 
-def _only(evidence: Evidence, runs: Collection[str]) -> Evidence:
-    return replace(evidence, table=evidence.table[evidence.table["run"].isin(runs)])
-
-
 def fit_and_score(
     evidence: Evidence, analysis: Analysis, settings: Forecast
 ) -> tuple[Forecaster, Scores]:
@@ -41,8 +37,8 @@ def fit_and_score(
         ]
         score_on = [run for run in test if not held_out or evidence.configs[run] in held_out]
         signals = list(settings.signals) or None
-        forecaster = fit_evidence(_only(evidence, fit_on), analysis, signals)
-        return forecaster, score_evidence(forecaster, _only(evidence, score_on), usual)
+        forecaster = fit_evidence(evidence.only(fit_on), analysis, signals)
+        return forecaster, score_evidence(forecaster, evidence.only(score_on), usual)
 
     with at("forecast"):
         forecaster, scores = fitted_and_scored((), {})

@@ -14,7 +14,7 @@ from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
 from probekit.stats.settings import Analysis, Threshold
 from probekit.stats.table import Traces
 
-from .fitting import BASELINES, FOLLOWED_SHARE, fingerprints
+from .fitting import BASELINES, fingerprints, is_control
 from .forecaster import Forecaster
 
 FORMAT = 1
@@ -106,7 +106,7 @@ def _accuracy(rows: pd.DataFrame, forecaster: Forecaster) -> dict[str, Any]:
 def _alarms(forecasts: pd.DataFrame, outcomes: list[Outcome], budget: float) -> dict[str, Any]:
     first = forecasts[forecasts["alarm"]].groupby("run")["step"].min().to_dict()
     emerging = {outcome.config for outcome in outcomes if outcome.emerged}
-    controls = [o for o in outcomes if not o.emerged and o.time >= FOLLOWED_SHARE * budget]
+    controls = [o for o in outcomes if is_control(o, budget)]
     false = [first.get(o.run, np.inf) <= budget for o in controls]
     hard = [alarm for alarm, o in zip(false, controls, strict=True) if o.config in emerging]
     leads = np.array([o.time - first.get(o.run, np.inf) for o in outcomes if o.emerged])
@@ -155,7 +155,7 @@ def score_evidence(
         dict(usual_steps or {}) | dict.fromkeys(forecaster.configs, np.inf) | forecaster.usual_steps
     )
     # A run that was cut short with no event would agree with any later forecast.
-    followed = [o for o in outcomes if o.emerged or o.time >= FOLLOWED_SHARE * forecaster.budget]
+    followed = [o for o in outcomes if o.emerged or is_control(o, forecaster.budget)]
     if not followed:
         raise ProbekitError(
             f"no run has an event, or goes on to step {forecaster.budget:,.0f} without one"

@@ -14,13 +14,9 @@ def measure(table: pd.DataFrame) -> pd.DataFrame:
         plain = metric.removeprefix(GAUSSIAN)
         if Name(probe, plain).is_signal:
             renamed[probe, metric] = f"{metric.removesuffix(plain)}rate_{plain}"
-    names = (
-        pd.Series(renamed, name="rate", dtype="str").rename_axis(["probe", "metric"])
-        if renamed
-        else None
-    )
-    if names is None:
+    if not renamed:
         return table[:0]
+    names = pd.Series(renamed, name="rate", dtype="str").rename_axis(["probe", "metric"])
     rows = table.join(names, on=["probe", "metric"], how="inner").sort_values("step", kind="stable")
     changes = rows.groupby(["probe", "metric", "seed"], dropna=False)[["step", "value"]].diff()
     rates = rows.assign(metric=rows["rate"], value=PER_STEPS * changes["value"] / changes["step"])

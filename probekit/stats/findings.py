@@ -1,7 +1,7 @@
 """From the table to events, verdicts and the paper's lead-lag table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -61,6 +61,9 @@ class Evidence:
     @cached_property
     def aggregate(self) -> pd.DataFrame:
         return aggregate(self.table)
+
+    def only(self, runs: Collection[str]) -> "Evidence":
+        return replace(self, table=self.table[self.table["run"].isin(runs)])
 
 
 @dataclass(frozen=True)

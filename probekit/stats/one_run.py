@@ -114,15 +114,14 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: f
     error = np.maximum(spread, 1 / math.sqrt(max(1, count - known.shape[1] - 2)))
     # Row k pairs the signal with the capability k checkpoints later; the last rows, earlier.
     none = known[:, :0]
-    spectra = rfft(unit_residuals(x, none), axis=0).conj() * rfft(unit_residuals(y, none), axis=0)
+    unit_x, unit_y = unit_residuals(x, none), unit_residuals(y, none)
+    spectra = rfft(unit_x, axis=0).conj() * rfft(unit_y, axis=0)
     raw = irfft(spectra, count, axis=0)
     ahead, behind = raw[1 : max_lag + 1], abs(np.vstack([raw[:1], raw[-max_lag:]])).max(0)
     # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
     margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
     comes_first = ahead * np.sign(effect) > behind + margin
-    spectra = rfft(unit_residuals(x, none), 2 * count, 0).conj() * rfft(
-        unit_residuals(y, none), 2 * count, 0
-    )
+    spectra = rfft(unit_x, 2 * count, 0).conj() * rfft(unit_y, 2 * count, 0)
     further = abs(irfft(spectra, 2 * count, axis=0)[max_lag + 1 : count]).max(0)
     ceiling = _ceiling(y, known, width / np.median(np.diff(grid.steps)), max_lag)
     return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling, further)
