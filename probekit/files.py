@@ -4,6 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Writes beside `path`, then renames, so that an older `path` survives any failure."""
