@@ -1,11 +1,11 @@
 """`probekit.analyze`: the statistics alone, on numbers that the user already has. No torch."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import ProbekitError, at, suggestion
+from probekit.files import PathLike
 from probekit.record import analysis_record
 from probekit.report.publish import check_folder
 from probekit.result import Result
@@ -23,7 +23,7 @@ def analyze(
     run: str | None = None,
     level: float | None = None,
     hold: int | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     **settings: Any,
 ) -> Result:
     """Finds the event in `target`, and tests whether any other curve leads it.

@@ -1,6 +1,5 @@
 """A forecast from inside a training loop. It changes no result, and never stops the training."""
 
-import os
 import random
 import time
 import warnings
@@ -12,7 +11,8 @@ import numpy as np
 import torch
 
 from probekit.errors import ProbekitError, cause_of
-from probekit.forecast.forecaster import Forecaster, load
+from probekit.files import PathLike
+from probekit.forecast.forecaster import Forecaster, as_forecaster
 from probekit.forecast.status import latest_forecast
 from probekit.hooks import evaluating
 from probekit.signals.weight_norm import norm_of
@@ -20,20 +20,20 @@ from probekit.stats.settings import PLAIN_PROBE
 from probekit.stats.table import Name, Trace
 
 PREFIX = "probekit/"
-LOGGED = ("chance", "expected_step", "low", "high", "alarm", "unlike")
+LOGGED = ("chance", "expected_step", "low", "high", "alarm")
 
 
 @contextmanager
 def _unnoticed(model: torch.nn.Module) -> Iterator[None]:
     """Whatever runs inside, the training's random numbers and modes are as they were."""
-    states = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     devices = {weight.device.index for weight in model.parameters() if weight.is_cuda}
     try:
         with torch.random.fork_rng(devices=devices), torch.no_grad(), evaluating(model):
             yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class Watcher:
@@ -46,23 +46,21 @@ class Watcher:
 
     def __init__(
         self,
-        forecaster: Forecaster | str | os.PathLike[str] | None = None,
+        forecaster: Forecaster | PathLike | None = None,
         *,
         log: Callable[[dict[str, float]], object] | None = None,
         signals: Mapping[str, Callable[[Any], float]] | None = None,
         config: str = "",
         time_share: float = 0.02,
     ) -> None:
-        self.forecaster = (
-            forecaster
-            if forecaster is None or isinstance(forecaster, Forecaster)
-            else load(forecaster)
-        )
+        self.forecaster = None if forecaster is None else as_forecaster(forecaster)
         self.log, self.config, self.time_share = log, config, time_share
         self.signals = {"weight_norm": norm_of} | dict(signals or {})
         self._history: dict[str, dict[int, float]] = {}
         self._started: float | None = None
-        self._spent, self._warned, self._passed = 0.0, set[str](), set[str]()
+        self._spent = 0.0
+        self._warned: set[str] = set()
+        self._passed: set[str] = set()
 
     def remember(self, step: int, scores: Mapping[str, Any]) -> None:
         """Adds to the history without measuring, as after a restart. Only numbers are kept."""
@@ -72,38 +70,32 @@ class Watcher:
                 # A step that comes again ends what was logged after it.
                 while curve and next(reversed(curve)) >= step:
                     curve.popitem()
-                if np.isfinite(
-                    number := float(value.detach() if torch.is_tensor(value) else value)
-                ):
+                number = float(value.detach() if torch.is_tensor(value) else value)
+                if np.isfinite(number):
                     curve[step] = number
 
     def _forecast(self, forecaster: Forecaster) -> dict[str, float]:
         traces = {}
         for name, curve in self._history.items():
             if curve:
-                values = np.fromiter(curve.values(), float)
-                traces[Name(PLAIN_PROBE, name)] = Trace(
-                    np.fromiter(curve, np.int64), values[:, None], values
-                )
+                steps, values = np.fromiter(curve, np.int64), np.fromiter(curve.values(), float)
+                traces[Name(PLAIN_PROBE, name)] = Trace(steps, values[:, None], values)
         now = latest_forecast(forecaster, traces, self.config)
-        return (
-            {}
-            if now is None
-            else {key: float(bool(now[key]) if key == "unlike" else now[key]) for key in LOGGED}
-        )
+        if now is None:
+            return {}
+        return {key: float(now[key]) for key in LOGGED} | {"unlike": float(bool(now["unlike"]))}
 
     @contextmanager
     def _harmless(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            cause = (
-                str(error)
-                if isinstance(error, ProbekitError)
-                else f"{type(error).__name__}: {cause_of(error)}"
-            )
-            if cause.partition(";")[0] not in self._warned:
-                self._warned.add(cause.partition(";")[0])
+            if isinstance(error, ProbekitError):
+                cause = str(error)
+            else:
+                cause = f"{type(error).__name__}: {cause_of(error)}"
+            if (gist := cause.partition(";")[0]) not in self._warned:
+                self._warned.add(gist)
                 # Not `warnings.warn`, which a training script may have turned into an error.
                 warnings.showwarning(
                     f"probekit goes on without a result: {cause}", UserWarning, __file__, 0
@@ -116,8 +108,10 @@ class Watcher:
         scores: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> dict[str, float]:
-        start, found = time.perf_counter(), dict[str, float]()
-        self._started, given = self._started or start, {**(scores or {}), **more}
+        start = time.perf_counter()
+        self._started = self._started or start
+        given = {**(scores or {}), **more}
+        found: dict[str, float] = {}
         with self._harmless():
             self.remember(int(step), given)
         self._passed |= given.keys()

@@ -1,7 +1,6 @@
 """`probekit report`: the figures and the page again, from an output folder's files. No torch."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from probekit.curves.cells import Cells
 from probekit.curves.reading import OWN_TABLE, read_curves
 from probekit.errors import ProbekitError, blaming
+from probekit.files import PathLike
 from probekit.report.drawing import drawn_files, figures_of
 from probekit.report.page import PAGE_FILE, Sources
 from probekit.report.publish import RECORD_FILE, publish
@@ -57,13 +57,13 @@ def _sources(folder: Path, record: dict[str, Any], with_examples: bool) -> Sourc
     )
 
 
-def redraw(folder: str | os.PathLike[str], *, examples: bool = True) -> Path:
+def redraw(folder: PathLike, *, examples: bool = True) -> Path:
     """Returns the page's path. With `examples` off, it has no excerpts of the model's text."""
     folder = Path(folder).expanduser()
     if not (folder / RECORD_FILE).is_file():
         raise ProbekitError(
-            f'"{folder}" has no {RECORD_FILE}; name a folder that run, analyze or forecast '
-            "evaluate wrote"
+            f'"{folder}" has no {RECORD_FILE}; '
+            "name a folder that run, analyze or forecast evaluate wrote"
         )
     with blaming(f"the results in {folder} are damaged; run the command that made them again"):
         record = _read(folder / RECORD_FILE)

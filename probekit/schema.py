@@ -16,9 +16,8 @@ def recipe_schema() -> dict[str, Any]:
     definitions = schema["$defs"]
 
     def defined(settings: Any) -> dict[str, Any]:
-        found: dict[str, Any] = definitions[
-            places[settings, "validation"]["$ref"].rpartition("/")[2]
-        ]
+        name = places[settings, "validation"]["$ref"].rpartition("/")[2]
+        found: dict[str, Any] = definitions[name]
         return found
 
     for name, settings in adapters.items():

@@ -76,11 +76,10 @@ class Study(Settings):
         short = [Path(series.ref).name for series in self.runs]
         for series, name in zip(self.runs, short, strict=True):
             label = series.name or (name if short.count(name) == 1 else series.ref)
-            yield Variant(
-                label,
-                series.config,
-                {"model.ref": series.ref} | ({"model.curve": series.curve} if series.curve else {}),
-            )
+            changes = {"model.ref": series.ref}
+            if series.curve:
+                changes["model.curve"] = series.curve
+            yield Variant(label, series.config, changes)
 
     def _trained(self, seed_keys: Sequence[str]) -> Iterator[Variant]:
         for name, config in (self.configs or {"": Config()}).items():

@@ -1,6 +1,5 @@
 """`probekit watch`: a forecaster applied to a run that is still training."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,8 +10,8 @@ import pandas as pd
 from probekit.curves.reading import read_curves
 from probekit.curves.trainer_state import latest_state
 from probekit.errors import ProbekitError, printable
-from probekit.files import write_atomically
-from probekit.forecast.forecaster import Forecaster, load
+from probekit.files import PathLike, write_atomically
+from probekit.forecast.forecaster import Forecaster, as_forecaster
 from probekit.forecast.status import status_line
 from probekit.recipe import load_recipe
 from probekit.report.publish import csv_bytes
@@ -21,7 +20,6 @@ from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.steps import step_in
 from probekit.store import Store, digest
 
-PathLike = str | os.PathLike[str]
 FORECASTS_FILE = "forecasts.csv"
 # The recipe of a study serves for one run too.
 ALONE: dict[str, Any] = {"study": None, "forecast": None}
@@ -78,14 +76,10 @@ def _measured(
     if state := latest_state(path):
         changes["model.curve"] = str(state)
     loaded = load_recipe(recipe or "checkpoints", path, changes | dict(overrides))
-    evidence = measure_run(
-        loaded, loaded.members[0], Store(out / "store"), Progress(quiet=True)
-    ).evidence
-    history = (
-        out
-        / "store"
-        / f"history-{digest(str(path.resolve()), loaded.resolved() | {'model': None})[:16]}.csv"
-    )
+    store = out / "store"
+    evidence = measure_run(loaded, loaded.members[0], Store(store), Progress(quiet=True)).evidence
+    key = digest(str(path.resolve()), loaded.resolved() | {"model": None})
+    history = store / f"history-{key[:16]}.csv"
     return Evidence(_with_history(evidence.table, history), faults=evidence.faults)
 
 
@@ -122,7 +116,7 @@ def watch(
     `path` is a training log, or a folder of checkpoints, which `recipe` measures. `config` names
     the run's configuration as the study did. It looks for changes `every` so many seconds.
     """
-    forecaster = forecaster if isinstance(forecaster, Forecaster) else load(forecaster)
+    forecaster = as_forecaster(forecaster)
     path = Path(path).expanduser()
     folder = Path(out or f"runs/watch-{path.resolve().name}").expanduser().resolve()
     if (folder / FORECASTS_FILE).exists() and not (folder / "store" / "watched").exists():

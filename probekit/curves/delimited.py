@@ -20,7 +20,7 @@ SEPARATORS = "\t;,|"
 LINES_ABOVE_HEADER = 50
 # A W&B export has three columns for each run and metric.
 MAX_COLUMNS = 10 * MAX_METRICS
-SAMPLE_BYTES = 2**20
+SAMPLE_CHARACTERS, SAMPLE_LINES = 2**24, 2000
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -53,13 +53,10 @@ def read_delimited(path: Path, step: str | None) -> pd.DataFrame:
     """Indexed by line number. Columns that aren't plainly numbers stay text."""
     try:
         with path.open(encoding=ENCODING) as file:
-            lines = list(
-                itertools.islice(
-                    io.StringIO(file.read(16 * SAMPLE_BYTES)), LINES_ABOVE_HEADER + 2000
-                )
-            )
+            start = io.StringIO(file.read(SAMPLE_CHARACTERS))
     except UnicodeError:
         raise ProbekitError("it is not UTF-8 text; save it as CSV UTF-8") from None
+    lines = list(itertools.islice(start, LINES_ABOVE_HEADER + SAMPLE_LINES))
     if not "".join(lines).strip():
         raise ProbekitError("it is empty")
     with blaming("it is not a table"):

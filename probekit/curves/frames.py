@@ -138,6 +138,35 @@ def _told_apart(curves: list[tuple[str, Logged]]) -> list[Logged]:
     ]
 
 
+def _roles(names: list[str]) -> tuple[dict[str, str], str | None]:
+    """The columns of labels, by role; and the column of values, if there is a row for each."""
+    roles = {role: name for role in LABELS if (name := labelled(names, role))}
+    value = next((name for name in names if spoken(name) == "value"), None)
+    if value is not None and "metric" in roles:
+        return roles, value
+    # In a wide table these are ordinary names for a column of numbers.
+    return {role: name for role, name in roles.items() if role not in ("metric", "probe")}, None
+
+
+def _run_names(keys: list[dict[str, str]], of_sae: bool) -> list[str]:
+    """A name that several runs share gains their configuration and seed."""
+    runs = [
+        (key.get("config", ""), key.get("run", ""), "" if of_sae else key.get("seed", ""))
+        for key in keys
+    ]
+    sharing = Counter(name for _, name, _ in set(runs))
+    return [
+        " ".join(filter(None, (config, name, seed and f"seed {seed}")))
+        if sharing[name] > 1
+        else name
+        for config, name, seed in runs
+    ]
+
+
+def _has_percent_signs(cells: Cells, column: str) -> bool:
+    return not cells.is_plain(column) and bool(cells.text(column).str.endswith("%").any())
+
+
 def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -> Log:
     names, log = list(frame.columns), Log()
     step = _step_column(names, chosen)
@@ -146,78 +175,51 @@ def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -
     _check_same_steps(cells, step, chosen, steps)
     if chosen is None and (step_rank(step) == COUNTER_RANK or (from_wandb and step == "Step")):
         log.notes.append(WANDB_NOTE)
-    roles = {role: name for role in LABELS if (name := labelled(names, role))}
-    value = next((name for name in names if spoken(name) == "value"), None)
-    is_long = value is not None and "metric" in roles
-    if not is_long:
-        # In a wide table these are ordinary names for a column of numbers.
-        roles = {role: name for role, name in roles.items() if role not in ("metric", "probe")}
+
+    roles, value = _roles(names)
     labels = {role: cells.labels(name) for role, name in roles.items()}
     for role in roles.keys() & {"run", "config"}:
         _check_spellings(roles[role], labels[role])
-    others = [name for name in names if name != step and name not in roles.values()]
-    measured = (
-        [value]
-        if is_long and value
-        else [n for n in others if not is_bookkeeping(n) and step_rank(n) is None]
-    )
-    columns = {name: cells.numbers(name) for name in measured}
+    others = [name for name in names if name not in (step, value, *roles.values())]
+    wide = [name for name in others if not is_bookkeeping(name) and step_rank(name) is None]
+    columns = {name: cells.numbers(name) for name in ([value] if value else wide)}
     numeric = {name: values for name, values in columns.items() if values is not None}
-    words = [name for name in columns if name not in numeric]
-    if words:
+    if words := [name for name in columns if name not in numeric]:
         log.notes.append(f"Columns that don't hold numbers are left out: {', '.join(words[:10])}.")
-    if np.isnan(steps).any():
-        lost = np.isnan(steps) & np.any(
-            [np.isfinite(values) for values in numeric.values()], axis=0
-        )
-        if lost.any() and not (from_wandb or "_step" in names):
+    lost = np.isnan(steps) & np.any([np.isfinite(values) for values in numeric.values()], axis=0)
+    if lost.any():
+        if not (from_wandb or "_step" in names):
             raise ProbekitError(f"{cells.place(int(lost.argmax()), step)}: values with no step")
-        if lost.any():
-            log.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
+        log.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
+
     groups = {
         key: kept
         for key, rows in _groups(labels, len(steps)).items()
         if len(kept := rows[np.isfinite(steps[rows])])
     }
-    _check_one_series(cells, [n for n in others if not (is_long and n == value)], groups, steps)
+    _check_one_series(cells, others, groups, steps)
     keys = [dict(zip(labels, key, strict=True)) for key in groups]
     # In our own table a seed is an SAE's. Anywhere else it tells runs apart.
     of_sae = "probe" in roles
-    identities = {
-        tuple(key.get(role, "") for role in ("run", "config", "seed")[: 3 - of_sae]) for key in keys
-    }
-    shared = Counter(identity[0] for identity in identities)
     curves = []
-    for key, rows in zip(keys, groups.values(), strict=True):
-        name = key.get("run", "")
-        if "run" in roles and not name:
+    for key, name, rows in zip(keys, _run_names(keys, of_sae), groups.values(), strict=True):
+        if "run" in roles and not key["run"]:
             raise ProbekitError(f"{cells.place(rows[0], roles['run'])}: the run has no name")
-        if shared[name] > 1:
-            seed = f"seed {key['seed']}" if key.get("seed") and not of_sae else ""
-            name = " ".join(filter(None, (key.get("config"), name, seed)))
         name = name or run
         if key.get("config"):
             log.configs[name] = key["config"]
         own_steps = steps[rows].astype(np.int64)
         for column, values in numeric.items():
-            metric = key["metric"] if is_long else column
-            if is_long and not of_sae and is_bookkeeping(metric):
+            metric = key["metric"] if value else column
+            if value and not of_sae and is_bookkeeping(metric):
                 continue
             plain, own = PERCENT_UNIT.sub("", metric), values[rows]
-            if plain != metric and (
-                cells.is_plain(column) or not cells.text(column).str.endswith("%").any()
-            ):
+            if plain != metric and not _has_percent_signs(cells, column):
                 own = own / 100
             with at(f'column "{roles.get("seed")}"'):
-                sae_seed = _seed(key.get("seed", "")) if of_sae else None
-            curves.append(
-                (
-                    key.get("split", ""),
-                    Logged(
-                        name, plain or metric, own_steps, own, key.get("probe") or None, sae_seed
-                    ),
-                )
-            )
+                seed = _seed(key.get("seed", "")) if of_sae else None
+            curve = Logged(name, plain or metric, own_steps, own, key.get("probe") or None, seed)
+            curves.append((key.get("split", ""), curve))
     log.curves += _told_apart(curves) if "split" in roles else [curve for _, curve in curves]
     return log
 

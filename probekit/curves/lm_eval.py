@@ -11,8 +11,12 @@ from probekit.steps import step_in, without_step
 from .log import Log, gathered
 
 
+def _config(result: dict[str, Any], key: str) -> Any:
+    return (result.get("config") or {}).get(key)
+
+
 def _arguments(result: dict[str, Any]) -> dict[str, Any]:
-    given = (result.get("config") or {}).get("model_args") or {}
+    given = _config(result, "model_args") or {}
     if isinstance(given, str):
         return dict(pair.strip().partition("=")[::2] for pair in given.split(","))
     return dict(given)
@@ -25,7 +29,7 @@ def _parts(path: object) -> list[str]:
 
 def _step(file: PurePath, result: dict[str, Any]) -> int | None:
     arguments = _arguments(result)
-    revisions = arguments.get("revision"), (result.get("config") or {}).get("model_revision")
+    revisions = arguments.get("revision"), _config(result, "model_revision")
     places = *revisions, arguments.get("peft"), arguments.get("pretrained"), file.with_suffix("")
     # A bare number higher up a path is a job or a seed, and not a step.
     named = (part for place in places for part in _parts(place) if not part.isdecimal())
@@ -37,24 +41,21 @@ def _step_in(part: str) -> int | None:
     return None if re.fullmatch(r"\d+[mb]", part, re.IGNORECASE) else step_in(part)
 
 
+def _without_step(part: str) -> str:
+    return part if _step_in(part) is None else without_step(part)
+
+
 def _model(result: dict[str, Any]) -> str:
     arguments = _arguments(result)
     last, *folders = _parts(arguments.get("peft") or arguments.get("pretrained"))
-    kept = [
-        part if part.isdecimal() or _step_in(part) is None else without_step(part)
-        for part in folders[:2]
-    ]
-    return "/".join(
-        filter(None, [*kept[::-1], last if _step_in(last) is None else without_step(last)])
-    )
+    parts = [part if part.isdecimal() else _without_step(part) for part in reversed(folders[:2])]
+    return "/".join(filter(None, [*parts, _without_step(last)]))
 
 
 def _scores(result: dict[str, Any]) -> Iterator[tuple[str, object, float]]:
     """Each score's name, shots and value. The current format adds a filter: `acc,none`."""
     for task, scores in result["results"].items():
-        shots = (result.get("n-shot") or {}).get(
-            task, (result.get("config") or {}).get("num_fewshot")
-        )
+        shots = (result.get("n-shot") or {}).get(task, _config(result, "num_fewshot"))
         for key, value in scores.items():
             if type(value) in (int, float) and not key.partition(",")[0].endswith("_stderr"):
                 yield f"{task}/{key.removesuffix(',none')}", shots, value
@@ -62,7 +63,8 @@ def _scores(result: dict[str, Any]) -> Iterator[tuple[str, object, float]]:
 
 def read_lm_eval(results: dict[PurePath, dict[str, Any]], run: str) -> Log:
     """`results` is by each file's path within the folder that was given."""
-    steps, log = {file: _step(file, result) for file, result in results.items()}, Log()
+    steps = {file: _step(file, result) for file, result in results.items()}
+    log = Log()
     if unplaced := [file for file, step in steps.items() if step is None]:
         if len(results) == 1:
             steps[unplaced[0]] = 0

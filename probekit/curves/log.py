@@ -45,10 +45,8 @@ class Log:
 
 def is_bookkeeping(metric: str) -> bool:
     words = words_of(metric.rpartition("/")[2])
-    return (
-        " ".join(words[words[:1] in (["train"], ["eval"]) :]) in BOOKKEEPING
-        or " ".join(words) in BOOKKEEPING
-    )
+    without_split = words[1:] if words[:1] in (["train"], ["eval"]) else words
+    return " ".join(words) in BOOKKEEPING or " ".join(without_split) in BOOKKEEPING
 
 
 def gathered(points: Iterable[tuple[str, str, int, float]]) -> Iterator[Logged]:

@@ -45,10 +45,9 @@ def marks_shown(text: "pd.Series[str]") -> set[Mark]:
     pairs: tuple[tuple[Mark, Mark], ...] = (".", ","), (",", ".")
     for mark, group in pairs:
         decimal = text.str.fullmatch(rf"[-+]?\d*[{mark}]\d+(?:e[-+]?\d+)?[%km]?")
+        grouped = text.str.fullmatch(_grouped(group, mark))
         telling = decimal & ~text.str.fullmatch(_either_way(mark))
-        telling |= text.str.fullmatch(_grouped(group, mark)) & ~text.str.fullmatch(
-            _either_way(group)
-        )
+        telling |= grouped & ~text.str.fullmatch(_either_way(group))
         if telling.any():
             shown.add(mark)
     return shown

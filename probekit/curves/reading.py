@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from probekit.errors import ProbekitError, at, blaming
+from probekit.files import PathLike
 from probekit.stats.findings import Evidence
 
 from .cells import Cells
@@ -19,7 +20,7 @@ from .log import MAX_BYTES, Log
 from .tidy import evidence_of
 from .trainer_state import latest_state, read_trainer_state
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source = PathLike | pd.DataFrame
 TABLES = (".csv", ".tsv", ".tab")
 OWN_TABLE, OWN_RUNS = "metrics.csv", "runs.csv"
 # What trainers call their log, so that the folder's name says more.
@@ -90,9 +91,8 @@ def _read_file(path: Path, step: str | None, run: str | None = None) -> Log:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ProbekitError("save this spreadsheet as CSV UTF-8")
     log = read_frame(read_delimited(path, step), run, step)
-    if path.name == OWN_TABLE and all(
-        (path.parent / n).exists() for n in (OWN_RUNS, "record.json")
-    ):
+    is_output = all((path.parent / name).exists() for name in (OWN_RUNS, "record.json"))
+    if path.name == OWN_TABLE and is_output:
         log.configs |= _own_configs(path.parent)
     return log
 
@@ -110,7 +110,8 @@ def _read_each(files: dict[str, Path], step: str | None) -> Log:
 
 
 def _read_folder(folder: Path, step: str | None) -> Log:
-    name, inner = folder.resolve().name, sorted(path for path in folder.iterdir() if path.is_dir())
+    name = folder.resolve().name
+    inner = sorted(path for path in folder.iterdir() if path.is_dir())
     if own := (folder / OWN_TABLE if (folder / OWN_TABLE).is_file() else latest_state(folder)):
         return _read_each({name: own}, step)
     if states := {each.name: state for each in inner if (state := latest_state(each))}:

@@ -12,6 +12,13 @@ from .log import Logged
 UNNAMED = re.compile(r"(?:^|(?<=/))(?:[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*|version_\d+)")
 
 
+def _joined(parts: list[Logged]) -> Logged:
+    if len(parts) == 1:
+        return parts[0]
+    steps = np.concatenate([part.steps for part in parts])
+    return parts[0]._replace(steps=steps, values=np.concatenate([part.values for part in parts]))
+
+
 def joined_across_folders(curves: list[Logged]) -> list[Logged]:
     """A folder that starts well into training continues the one before it. `curves` is in order."""
     steps: dict[str, list[np.ndarray]] = {}
@@ -30,15 +37,7 @@ def joined_across_folders(curves: list[Logged]) -> list[Logged]:
     for curve in curves:
         curve = curve._replace(run=names.get(curve.run, curve.run))
         parts.setdefault((curve.run, curve.metric, curve.probe, curve.seed), []).append(curve)
-    return [
-        each[0]._replace(
-            steps=np.concatenate([c.steps for c in each]),
-            values=np.concatenate([c.values for c in each]),
-        )
-        if len(each) > 1
-        else each[0]
-        for each in parts.values()
-    ]
+    return [_joined(each) for each in parts.values()]
 
 
 def in_order(curve: Logged) -> tuple[Logged, int]:

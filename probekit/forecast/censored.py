@@ -3,15 +3,13 @@
 A run that has not emerged says only that its time is later. So each round replaces such a time by
 its expectation under the current fit (Schmee and Hahn, 1979), and scikit-learn fits the rest: a
 ridge regression, and then trees boosted on the same likelihood (Sigrist and Hirnschall, 2019).
+Scikit-learn takes a second to import, which a fitted forecaster is spared: it is imported on use.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 from scipy.special import log_ndtr
-from sklearn.linear_model import ridge_regression
-from sklearn.tree import DecisionTreeRegressor
 
 from probekit.stats.table import Steps, Values
 
@@ -53,11 +51,9 @@ def _design(sample: Sample, curves: tuple[int, ...], with_configs: bool) -> Desi
         np.quantile(column if len(column) else [0.0], QUANTILES).tolist() for column in columns
     ]
     names, counts = np.unique(sample.rows.configs, return_counts=True)
-    shares = (
-        dict(zip(names, counts / counts.sum(), strict=True))
-        if with_configs and len(names) > 1
-        else {}
-    )
+    shares = {}
+    if with_configs and len(names) > 1:
+        shares = dict(zip(names, counts / counts.sum(), strict=True))
     return Design(curves=curves, quantiles=tuple(quantiles), configs=shares)
 
 
@@ -72,14 +68,16 @@ def _residuals(
     z = (y - fitted) / spread
     tail = np.exp(-(z**2) / 2 - np.log(2 * np.pi) / 2 - log_ndtr(-z))
     squares = np.where(emerged, z**2, 1 + z * tail)
-    return spread * np.where(emerged, z, tail), max(
-        spread * float(np.sqrt(squares.mean())), LEAST_SPREAD
-    )
+    new_spread = max(spread * float(np.sqrt(squares.mean())), LEAST_SPREAD)
+    return spread * np.where(emerged, z, tail), new_spread
 
 
 def _linear(inputs: Values, y: Values, sample: Sample) -> tuple[float, Values, float]:
+    from sklearn.linear_model import ridge_regression
+
     means = inputs.mean(0)
-    centred, filled, spread = inputs - means, y, max(float(y.std()), LEAST_SPREAD)
+    centred = inputs - means
+    filled, spread = y, max(float(y.std()), LEAST_SPREAD)
     for _ in range(1 if sample.emerged.all() else ROUNDS):
         weights = ridge_regression(
             centred,
@@ -112,19 +110,23 @@ def _as_tree(grown: Any) -> Tree:
 def _boosted(
     inputs: Values, y: Values, sample: Sample, fitted: Values, spread: float
 ) -> tuple[Tree, ...]:
-    generator, single, trees = np.random.RandomState(0), inputs.astype(np.float32), []
+    from sklearn import config_context
+    from sklearn.tree import DecisionTreeRegressor
+
+    generator = np.random.RandomState(0)
+    single = inputs.astype(np.float32)
+    trees = []
     smallest = max(1, round(LEAF_RUNS * TREE_ROWS * sample.rows_per_run))
     grower = DecisionTreeRegressor(
         max_depth=DEPTH, min_samples_leaf=smallest, max_features=0.3, random_state=generator
     )
-    with sklearn.config_context(skip_parameter_validation=True):
+    with config_context(skip_parameter_validation=True):
         for _ in range(TREES):
             residuals, spread = _residuals(y, sample.emerged, fitted, spread)
             drawn = generator.random(len(y)) < TREE_ROWS
             drawn[0] = True
-            trees.append(
-                _as_tree(grower.fit(single[drawn], residuals[drawn], check_input=False).tree_)
-            )
+            grower.fit(single[drawn], residuals[drawn], check_input=False)
+            trees.append(_as_tree(grower.tree_))
             fitted = fitted + through_trees((trees[-1],), inputs)
     return tuple(trees)
 
@@ -166,9 +168,8 @@ def select_signals(
     inputs = np.column_stack([inputs, np.full(len(y), 100.0)])
     place = {curve: i for i, curve in enumerate((*scores, *signals))}
     always = list(range(len(place) * len(READINGS), inputs.shape[1]))
-    folds = [
-        np.unique(sample.runs, return_inverse=True)[1] % FOLDS == fold for fold in range(FOLDS)
-    ]
+    run_numbers = np.unique(sample.runs, return_inverse=True)[1]
+    folds = [run_numbers % FOLDS == fold for fold in range(FOLDS)]
     grams = [
         inputs[~held].T @ inputs[~held]
         + PENALTY_RUNS * sample.rows_per_run * np.eye(inputs.shape[1])
@@ -181,20 +182,18 @@ def select_signals(
     def errors(curves: tuple[int, ...], pulls: list[Values]) -> Values:
         own, fitted = columns(curves), np.empty(len(y))
         for held, gram, pull in zip(folds, grams, pulls, strict=True):
-            fitted[held] = inputs[np.ix_(held, own)] @ np.linalg.solve(
-                gram[np.ix_(own, own)], pull[own]
-            )
+            weights = np.linalg.solve(gram[np.ix_(own, own)], pull[own])
+            fitted[held] = inputs[np.ix_(held, own)] @ weights
         return np.where(sample.emerged, abs(y - fitted), (y - fitted).clip(0))
 
-    while (left := [s for s in signals if s not in chosen]) and len(chosen) - len(
-        scores
-    ) < MOST_SIGNALS:
+    for _ in range(min(len(signals), MOST_SIGNALS)):
         own = inputs[:, columns(chosen)[:-1]]
         intercept, weights, spread = _linear(own, y, sample)
         fitted = intercept + own @ weights
         filled = fitted + _residuals(y, sample.emerged, fitted, spread)[0]
         pulls = [inputs[~held].T @ filled[~held] for held in folds]
-        before, after = errors(chosen, pulls), {s: errors((*chosen, s), pulls) for s in left}
+        before = errors(chosen, pulls)
+        after = {s: errors((*chosen, s), pulls) for s in signals if s not in chosen}
         best = min(after, key=lambda signal: after[signal].sum())
         if gain_of(before, after[best], sample.runs) < CLEAR_GAIN:
             break

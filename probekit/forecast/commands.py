@@ -8,6 +8,7 @@ from pathlib import Path
 
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import ProbekitError, at
+from probekit.files import PathLike
 from probekit.record import evaluation_record
 from probekit.report.publish import RECORD_FILE, check_folder
 from probekit.settings import validated
@@ -16,10 +17,8 @@ from probekit.stats.table import resolve
 
 from .evaluation import Evaluation
 from .fitting import fit_evidence
-from .forecaster import Forecaster, load
+from .forecaster import Forecaster, as_forecaster, load
 from .scoring import score_evidence
-
-PathLike = str | os.PathLike[str]
 
 
 def _check_replaceable(file: Path) -> None:
@@ -79,7 +78,7 @@ def evaluate(
     step: str | None = None,
 ) -> Evaluation:
     """Scores it on the runs of `study` that it was not fitted on. Writes only if `out` is given."""
-    forecaster = forecaster if isinstance(forecaster, Forecaster) else load(forecaster)
+    forecaster = as_forecaster(forecaster)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder, "forecaster_sha256")

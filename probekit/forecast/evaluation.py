@@ -40,6 +40,7 @@ class Evaluation(Shown):
         return tables | {"forecast.json": json_bytes(self.summary)}
 
     def __repr__(self) -> str:
-        names = () if self.folder is None else (PAGE_FILE, "forecast.json")
-        where = [f"  {(self.folder or Path()) / name}" for name in names]
-        return "\n".join([*forecast_lines(self.summary), *where])
+        lines = forecast_lines(self.summary)
+        if self.folder is not None:
+            lines += [f"  {self.folder / name}" for name in (PAGE_FILE, "forecast.json")]
+        return "\n".join(lines)

@@ -9,13 +9,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatch
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.stats.findings import Evidence, Question, question_of
-from probekit.stats.outcomes import Outcome, curves_of, rising_levels
+from probekit.stats.outcomes import Outcome, curves_of, rising_levels, unit_of
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
 from probekit.stats.table import Name, Traces, Values
 
@@ -85,10 +85,7 @@ class Study:
                 f"{question.target}"
             )
         target = question.target
-        in_percent = question.kind == "accuracy" and any(
-            t[target].mean.max() > 1 for t in self.runs
-        )
-        self.unit: Literal[1, 100] = 100 if in_percent else 1
+        self.unit = unit_of((traces[target] for traces in self.runs), question.kind)
         for traces in self.runs:
             traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
         others = [
@@ -100,34 +97,24 @@ class Study:
         scores = [name for name in (*question.scores, *others) if name in present][:MOST_SCORES]
         signals = [name for name in signals if name in present]
         self.curves: list[Curve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
-        self.scores, self.signals = (
-            tuple(range(len(scores))),
-            tuple(range(len(scores), len(self.curves))),
-        )
+        self.scores = tuple(range(len(scores)))
+        self.signals = tuple(range(len(scores), len(self.curves)))
         every = [traces[target].steps for traces in self.runs]
         self.spacing = float(np.median(np.concatenate([np.diff(steps) for steps in every])))
         ends = [steps[-1] for steps, o in zip(every, self.outcomes, strict=True) if not o.emerged]
-        self.budget = float(
-            max(
-                np.median(ends) if ends else max(s[-1] for s in every),
-                *(o.time for o in self.outcomes if o.emerged),
-            )
-        )
+        usual_end = np.median(ends) if ends else max(steps[-1] for steps in every)
+        self.budget = float(max(usual_end, *(o.time for o in self.outcomes if o.emerged)))
         first = max(1.0, float(np.median([steps[1] for steps in every])))
         # Closer together early on, where a forecast is hardest and worth most.
         looks = first + np.linspace(0, 1, LOOKS, endpoint=False) ** 2 * (self.budget - first)
         self.looks = np.unique(first + np.round((looks - first) / self.spacing) * self.spacing)
-        self.sample = self._sample()
-        order = np.lexsort(
-            (
-                [o.time for o in self.outcomes],
-                [o.emerged for o in self.outcomes],
-                [o.config for o in self.outcomes],
-            )
-        )
+        times = np.array([o.time for o in self.outcomes])
+        emerged = np.array([o.emerged for o in self.outcomes])
+        self.sample = self._sample(times, emerged)
+        order = np.lexsort((times, emerged, np.array([o.config for o in self.outcomes])))
         self.folds = order.argsort() % FOLDS
 
-    def _sample(self) -> Sample:
+    def _sample(self, times: Values, emerged: np.ndarray) -> Sample:
         own = [self.looks[(self.looks >= o.start) & (self.looks < o.time)] for o in self.outcomes]
         runs = np.repeat(np.arange(len(own)), [len(steps) for steps in own])
         if len(np.unique(runs)) < FEWEST_RUNS:
@@ -137,10 +124,6 @@ class Study:
             )
         parts = zip(self.runs, self.outcomes, own, strict=True)
         rows = joined([rows_of(traces, o.config, self.curves, steps) for traces, o, steps in parts])
-        times, emerged = (
-            np.array([o.time for o in self.outcomes]),
-            np.array([o.emerged for o in self.outcomes]),
-        )
         return Sample(rows, runs, times[runs], emerged[runs])
 
     def fitted(
@@ -151,11 +134,8 @@ class Study:
         aim: Aim,
         with_trees: bool,
     ) -> Regression:
-        curves = (
-            select_signals(sample, self.scores, self.signals, self.spacing)
-            if curves is None
-            else curves
-        )
+        if curves is None:
+            curves = select_signals(sample, self.scores, self.signals, self.spacing)
         return fit_regression(sample, curves, with_configs, aim, with_trees, self.spacing)
 
     def _tried(
@@ -166,7 +146,8 @@ class Study:
         with_trees: bool,
         like: Candidate | None = None,
     ) -> Candidate:
-        sample, models, forecasts = self.sample, [], np.empty(len(self.sample.runs))
+        sample = self.sample
+        models, forecasts = [], np.empty(len(sample.runs))
         for fold in range(FOLDS):
             held = self.folds[sample.runs] == fold
             own = like.by_fold[fold].design.curves if like else curves
@@ -197,9 +178,8 @@ def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
     sample, expected = study.sample, chosen.forecasts
     errors = np.log(expected / sample.times)
     # A censored run is covered by any interval that reaches its end.
-    scores = abs(np.where(sample.emerged, errors, errors.clip(max=0))) / scale_of(
-        expected, sample.rows.steps
-    )
+    misses = abs(np.where(sample.emerged, errors, errors.clip(max=0)))
+    scores = misses / scale_of(expected, sample.rows.steps)
     # A configuration that never emerges is covered for free, and would narrow the intervals.
     counted = np.isin(sample.rows.configs, list(set(sample.rows.configs[sample.emerged])))
     found: list[Calibration] = []
@@ -230,16 +210,12 @@ def _alarm(
     for traces, outcome, fold in zip(study.runs, study.outcomes, study.folds, strict=True):
         if is_control(outcome, study.budget):
             at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
-            steps = at[
-                (np.maximum.accumulate(sign * values) <= sign * rising[outcome.config])
-                & (at >= study.looks[0])
-            ].astype(float)
-            expected = chosen.by_fold[fold].forecast(
-                rows_of(traces, outcome.config, study.curves, steps)
-            )
-            peaks.append(
-                belief_of(expected, steps, calibration, study.budget).log_odds.max(initial=-100)
-            )
+            is_flat = np.maximum.accumulate(sign * values) <= sign * rising[outcome.config]
+            steps = at[is_flat & (at >= study.looks[0])].astype(float)
+            rows = rows_of(traces, outcome.config, study.curves, steps)
+            expected = chosen.by_fold[fold].forecast(rows)
+            belief = belief_of(expected, steps, calibration, study.budget)
+            peaks.append(belief.log_odds.max(initial=-100))
     bar = conformal_quantile(np.array(peaks), 1 - FALSE_ALARMS)
     # Never under even odds: an alarm says that the event is likely.
     return max(0.0, bar) if bar is not None else max([CAUTIOUS_LOG_ODDS, *peaks]), len(peaks)
@@ -260,13 +236,8 @@ def _wanted_signals(question: Question, patterns: list[str] | None) -> list[Name
 
 
 def _comparisons(study: Study) -> dict[str, Candidate]:
-    found = dict(
-        zip(
-            BASELINES,
-            (study.best((), False), study.best(()), study.best(study.scores)),
-            strict=True,
-        )
-    )
+    baselines = study.best((), with_configs=False), study.best(()), study.best(study.scores)
+    found = dict(zip(BASELINES, baselines, strict=True))
     names = {place: study.curves[place].name for place in study.signals}
     if norm := tuple(place for place, name in names.items() if name.metric == "weight_norm"):
         found["weight_norm"] = study.best(norm)
@@ -315,7 +286,8 @@ def fit_evidence(
     model, *others = (
         study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())
     )
-    sign, calibration = -1 if question.kind == "loss" else 1, _calibration(study, chosen)
+    sign = -1 if question.kind == "loss" else 1
+    calibration = _calibration(study, chosen)
     rising = _rising(study, question, sign)
     alarm, controls = _alarm(study, chosen, calibration, sign, rising)
     configs = list(dict.fromkeys(outcome.config for outcome in study.outcomes))

@@ -1,7 +1,6 @@
 """A fitted forecaster: a JSON file of numbers, and the forecasts that it gives."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -12,7 +11,7 @@ from pydantic import PositiveFloat, model_validator
 from scipy.special import expit, logit
 
 from probekit.errors import ProbekitError, at, blaming, suggestion
-from probekit.files import write_atomically
+from probekit.files import PathLike, write_atomically
 from probekit.settings import Settings, validated
 from probekit.stats.settings import CapabilityKind
 from probekit.stats.table import Name, Steps, Trace, Traces, Values, words_of
@@ -31,6 +30,8 @@ LEAST_SCALE = 0.1
 UNLIKE_MARGIN = 0.5
 STALE_GAPS = 3
 COLUMNS = ["step", "chance", "expected_step", "low", "high", "alarm", "unlike"]
+# In the file, each of these is put on one line.
+NUMBER_LIST = re.compile(r"\[\n[\d\s,.eE+\-nul]*\n *\]")
 
 
 class Calibration(Settings):
@@ -63,6 +64,11 @@ def belief_of(
     known = np.array([(each.step, each.reach) for each in calibration]).T
     reach = np.interp(steps, *known) * scale_of(expected, steps)
     return Belief(expected, reach, np.log(budget / expected) / reach * logit((1 + COVERAGE) / 2))
+
+
+def stacked(by_run: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, whose first column is the run."""
+    return pd.concat(by_run, names=["run", None]).reset_index("run").reset_index(drop=True)
 
 
 def _has_stopped(logged: Steps, step: float, spacing: float) -> bool:
@@ -102,9 +108,8 @@ class Forecaster(Settings):
     def _is_consistent(self) -> Self:
         used = [c for each in (self.model, *self.comparisons.values()) for c in each.design.curves]
         sizes = {len(ends) for each in self.calibration for ends in (each.lowest, each.highest)}
-        if not all(0 <= place < len(self.curves) for place in [0, *used]) or sizes != {
-            len(self.curves)
-        }:
+        count = len(self.curves)
+        if sizes != {count} or not all(0 <= place < count for place in [0, *used]):
             raise ValueError("its parts don't match its curves")
         return self
 
@@ -160,25 +165,23 @@ class Forecaster(Settings):
         after = np.searchsorted(known, rows.steps).clip(0, len(known) - 1)
         around = ends[np.stack([(after - 1).clip(0), after])][..., places]
         low, high = np.fmin(*around[:, :, 0]), np.fmax(*around[:, :, 1])
-        margin, levels = (
-            UNLIKE_MARGIN * (high - low) + 1e-6 * (1 + abs(high)),
-            rows.values[:, places, 0],
-        )
+        margin = UNLIKE_MARGIN * (high - low) + 1e-6 * (1 + abs(high))
+        levels = rows.values[:, places, 0]
+        is_outside = (levels < low - margin) | (levels > high + margin)
         used = (self.curves[place].name for place in places)
         logged = {name: traces[name].steps for name in used if name in traces}
-        found, gap = [], self.model.spacing
-        for outside, step, config in zip(
-            (levels < low - margin) | (levels > high + margin),
-            rows.steps,
-            rows.configs,
-            strict=True,
-        ):
+        gap = self.model.spacing
+        found = []
+        for outside, step, config in zip(is_outside, rows.steps, rows.configs, strict=True):
             names = dict.fromkeys(str(self.curves[p].name) for p in np.compress(outside, places))
             reasons = [f"{', '.join(names)} outside the range seen"] * bool(names)
             if stopped := [str(n) for n, at in logged.items() if _has_stopped(at, step, gap)]:
                 reasons.append(f"{', '.join(stopped)} no longer logged")
-            reasons += ["a new configuration"] * bool(config and config not in self.configs)
-            found.append("; ".join(reasons + ["past the budget"] * bool(step > self.budget)))
+            if config and config not in self.configs:
+                reasons.append("a new configuration")
+            if step > self.budget:
+                reasons.append("past the budget")
+            found.append("; ".join(reasons))
         return found
 
     def forecasts(
@@ -211,31 +214,27 @@ class Forecaster(Settings):
 
     def predict(
         self,
-        table: "str | os.PathLike[str] | pd.DataFrame",
+        table: PathLike | pd.DataFrame,
         config: str | None = None,
         step: str | None = None,
     ) -> pd.DataFrame:
         """The forecasts for each run in anything that `analyze` reads."""
         from probekit.curves.reading import read_curves
 
-        evidence, parts = read_curves(table, step), {}
+        evidence = read_curves(table, step)
+        parts = {}
         for run, traces in evidence.runs.items():
             with at(f'run "{run}"'):
                 parts[run] = self.forecasts(traces, config or evidence.configs.get(run, ""))
-        return pd.concat(parts, names=["run", None]).reset_index("run").reset_index(drop=True)
+        return stacked(parts)
 
     def file_bytes(self) -> bytes:
         content = self.model_dump(mode="json")
         text = json.dumps(content | {"sha256": digest(content)}, indent=1)
-        # A list of numbers takes one line.
-        return (
-            re.sub(
-                r"\[\n[\d\s,.eE+\-nul]*\n *\]", lambda m: json.dumps(json.loads(m[0])), text
-            ).encode()
-            + b"\n"
-        )
+        text = NUMBER_LIST.sub(lambda found: json.dumps(json.loads(found[0])), text)
+        return f"{text}\n".encode()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         write_atomically(Path(path), self.file_bytes())
 
     def __str__(self) -> str:
@@ -258,7 +257,7 @@ class Forecaster(Settings):
     __repr__ = __str__
 
 
-def load(path: str | os.PathLike[str]) -> Forecaster:
+def load(path: PathLike) -> Forecaster:
     """It is only numbers and names, so loading one runs no code."""
     file = Path(path).expanduser()
     if not file.is_file():
@@ -275,3 +274,7 @@ def load(path: str | os.PathLike[str]) -> Forecaster:
     if content.pop("sha256", None) != digest(content):
         raise ProbekitError(f"{damaged}: its checksum doesn't match")
     return validated(Forecaster, content, damaged)
+
+
+def as_forecaster(given: Forecaster | PathLike) -> Forecaster:
+    return given if isinstance(given, Forecaster) else load(given)

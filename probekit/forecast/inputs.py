@@ -1,13 +1,13 @@
 """What a forecast is made from: each curve's recent past at some step, and nothing later."""
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 
 from probekit.settings import Settings
 from probekit.stats.history import readings
-from probekit.stats.table import Name, Trace, Traces, Values, is_loss
+from probekit.stats.table import Name, Traces, Values, is_loss
 
 READINGS = ("level", "trend", "recent_trend")
 LEVEL_SHARE, RECENT_SHARE = 0.05, 0.15
@@ -28,9 +28,6 @@ class Curve(Settings):
     @property
     def name(self) -> Name:
         return Name(self.probe, self.metric)
-
-
-Triple = Annotated[tuple[float, ...], Field(min_length=len(READINGS), max_length=len(READINGS))]
 
 
 class Rows(NamedTuple):
@@ -64,7 +61,7 @@ def rows_of(traces: Traces, config: str, curves: list[Curve], steps: Values) -> 
         if (trace := traces.get(curve.name)) is None:
             continue
         if curve.logarithmic:
-            trace = Trace(trace.steps, trace.by_seed, np.log(trace.mean.clip(TINY)))
+            trace = trace._replace(mean=np.log(trace.mean.clip(TINY)))
         elif curve.resolution:
             trace = trace._replace(mean=np.round(trace.mean / curve.resolution) * curve.resolution)
         values[:, column, :2] = readings(trace, steps, LEVEL_SHARE)

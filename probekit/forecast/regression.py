@@ -98,9 +98,8 @@ class Regression(Settings):
     @model_validator(mode="after")
     def _fits_its_design(self) -> Self:
         used = [place for tree in self.trees for place in tree.inputs]
-        if len(self.weights) != self.design.width or not all(
-            0 <= i < self.design.width for i in used
-        ):
+        width = self.design.width
+        if len(self.weights) != width or not all(0 <= place < width for place in used):
             raise ValueError("weights or trees don't match the design")
         return self
 
@@ -108,8 +107,8 @@ class Regression(Settings):
         """The median step of the event, for a run that is still waiting at each row's step."""
         inputs = self.design.inputs(rows)
         y = self.intercept + (inputs * self.weights).sum(1) + through_trees(self.trees, inputs)
-        steps = np.exp(y.clip(max=FARTHEST)) + (
-            rows.steps - self.spacing if self.aim == "wait" else 0
-        )
+        steps = np.exp(y.clip(max=FARTHEST))
+        if self.aim == "wait":
+            steps += rows.steps - self.spacing
         found: Values = np.maximum(steps, rows.steps + self.spacing / 2)
         return found

@@ -6,22 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from probekit.errors import ProbekitError, at
 from probekit.stats.findings import Evidence
 from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
-from probekit.stats.settings import Analysis, Threshold
+from probekit.stats.settings import HEADLINE_SHARE, SCORED_SHARES, Analysis, Threshold
 from probekit.stats.table import Traces
 
 from .fitting import BASELINES, fingerprints, is_control
-from .forecaster import Forecaster
+from .forecaster import Forecaster, stacked
 
 FORMAT = 1
 USUAL = "usual_step"
 """The plainest baseline: the configuration's median event, among runs that had one."""
-SHARES, HEADLINE_SHARE = (0.1, 0.25, 0.5, 0.75, 1.0), 0.5
-"""Of a configuration's usual delay: when the scored forecasts are made."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,13 @@ class Scores:
 
 def _share(flags: Any) -> float | None:
     return float(np.mean(flags)) if len(flags) else None
+
+
+def _rate_at_most(flags: list[bool]) -> float | None:
+    """Clopper and Pearson's one-sided 95% bound."""
+    if all(flags):
+        return None
+    return float(betaincinv(sum(flags) + 1, len(flags) - sum(flags), 0.95))
 
 
 def _outcomes(
@@ -54,7 +59,9 @@ def _outcomes(
 
 
 def _scored(forecaster: Forecaster, traces: Traces, outcome: Outcome, usual: float) -> pd.DataFrame:
-    shares = np.array([share for share in SHARES if outcome.start <= share * usual < outcome.time])
+    shares = np.array(
+        [share for share in SCORED_SHARES if outcome.start <= share * usual < outcome.time]
+    )
     steps = np.floor(shares * usual)
     table = forecaster.forecasts(traces, outcome.config, steps)
     table["share"] = shares[np.searchsorted(steps, table["step"])]
@@ -112,9 +119,7 @@ def _alarms(forecasts: pd.DataFrame, outcomes: list[Outcome], budget: float) -> 
     leads = np.array([o.time - first.get(o.run, np.inf) for o in outcomes if o.emerged])
     return {
         "false_alarm_rate": _share(false),
-        "false_alarm_rate_at_most": float(beta.ppf(0.95, sum(false) + 1, len(false) - sum(false)))
-        if not all(false)
-        else None,
+        "false_alarm_rate_at_most": _rate_at_most(false),
         "hard_false_alarm_rate": _share(hard),
         "controls": len(controls),
         "hard_controls": len(hard),
@@ -127,7 +132,8 @@ def score_evidence(
     forecaster: Forecaster, evidence: Evidence, usual_steps: Mapping[str, float] | None = None
 ) -> Scores:
     """`usual_steps` times the forecasts in configurations that the forecaster doesn't know."""
-    runs, fitted_on, seen = {}, 0, set(forecaster.fingerprints)
+    seen = set(forecaster.fingerprints)
+    runs, fitted_on = {}, 0
     for run, traces in evidence.runs.items():
         with at(f'run "{run}"'):
             own = forecaster.own_names(traces)
@@ -165,8 +171,7 @@ def score_evidence(
         for o in followed
     ]
     scored = pd.concat(parts, ignore_index=True)
-    every = {o.run: forecaster.forecasts(runs[o.run], o.config) for o in outcomes}
-    forecasts = pd.concat(every, names=["run", None]).reset_index("run").reset_index(drop=True)
+    forecasts = stacked({o.run: forecaster.forecasts(runs[o.run], o.config) for o in outcomes})
     headline = scored[scored["share"] == HEADLINE_SHARE]
     summary = {
         "format": FORMAT,
@@ -179,7 +184,8 @@ def score_evidence(
         "left_out_as_fitted_on": fitted_on,
         "left_out_as_cut_short": len(outcomes) - len(followed),
         "by_share": [
-            {"share": s} | _accuracy(scored[scored["share"] == s], forecaster) for s in SHARES
+            {"share": s} | _accuracy(scored[scored["share"] == s], forecaster)
+            for s in SCORED_SHARES
         ],
         "by_config": {
             str(c): _accuracy(own, forecaster) for c, own in headline.groupby("config", sort=False)

@@ -30,9 +30,12 @@ def status_line(forecaster: Forecaster, traces: Traces, config: str) -> str:
         return f"Step {steps[-1]:,}: forecasts start at step {forecaster.calibration[0].step:,.0f}."
     line = (
         f"Step {now['step']:,}: {now['chance']:.0%} chance that {forecaster.target} passes "
-        f"{forecaster.level:.3g} by step {forecaster.budget:,.0f}. Expected at "
-        f"{now['expected_step']:,.0f} "
+        f"{forecaster.level:.3g} by step {forecaster.budget:,.0f}. "
+        f"Expected at {now['expected_step']:,.0f} "
         f"(90% interval {now['low']:,.0f} to {now['high']:,.0f})."
     )
-    line += " ALARM: it is coming." * bool(now["alarm"])
-    return line + f" Unlike the runs that it was fitted on: {now['unlike']}." * bool(now["unlike"])
+    if now["alarm"]:
+        line += " ALARM: it is coming."
+    if now["unlike"]:
+        line += f" Unlike the runs that it was fitted on: {now['unlike']}."
+    return line

@@ -120,7 +120,8 @@ def threshold_event(curve: Curve, rule: Threshold, shared: float | None = None) 
     if len(a) <= rule.hold:
         return Event(judged=False)
     floors = _floors(curve, rule.hold)
-    least_gain, too_late = NOISE_DEVIATIONS * _noise(a) + ROUNDING, False
+    least_gain = NOISE_DEVIATIONS * _noise(a) + ROUNDING
+    too_late = False
     if rule.level is None:
         level = (a[0] + floors.max()) / 2 if shared is None else curve.sign * shared
         if curve.kind == "accuracy":

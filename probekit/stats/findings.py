@@ -58,6 +58,10 @@ class Evidence:
     def is_one_checkpoint(self) -> bool:
         return all(len(t.steps) == 1 for traces in self.runs.values() for t in traces.values())
 
+    def has_timeline(self, name: Name) -> bool:
+        """Whether any run has it at more than one step."""
+        return any(len(traces[name].steps) > 1 for traces in self.runs.values() if name in traces)
+
     @cached_property
     def aggregate(self) -> pd.DataFrame:
         return aggregate(self.table)
@@ -94,6 +98,10 @@ class Findings:
     @property
     def events(self) -> dict[str, dict[str, Event]]:
         return self.question.events if self.question else {}
+
+    def event_step(self, run: str) -> int | None:
+        """By the rule that the verdict follows."""
+        return self.events[run][self.settings.rule].step if run in self.events else None
 
 
 def _losses(evidence: Evidence, target: Name) -> list[Name]:
@@ -145,9 +153,8 @@ def find(evidence: Evidence, settings: Analysis) -> Findings:
     names = question.signals if question else [name for name in evidence.names if name.is_signal]
     landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
     if question is None or not any(outcome.emerged for outcome in question.outcomes):
-        lags = leadlag(
-            list(evidence.runs.values()), question.target if question else None, names, max_lag
-        )
+        capability = question.target if question else None
+        lags = leadlag(list(evidence.runs.values()), capability, names, max_lag)
         verdict = _untested(question, settings)
         judgements = [Judgement(name, verdict) for name in names]
         return Findings(evidence, settings, question, None, verdict, judgements, lags, landmarks)
@@ -159,7 +166,8 @@ def find(evidence: Evidence, settings: Analysis) -> Findings:
         scores = [name for name in question.scores if name in traces]
         enough = runs_needed(len(names), len(scores), question.outcomes)
         judgements, p_by_lag = one_run(traces, scores, names, max_lag, width, enough)
-        lags, unknown = leadlag([traces], target, names, max_lag), np.full(max_lag, np.nan)
+        lags = leadlag([traces], target, names, max_lag)
+        unknown = np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:
         judgements, landmarks = many_runs(runs, question.outcomes, question.scores, names)

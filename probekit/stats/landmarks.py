@@ -53,10 +53,10 @@ def surely_later(times: Values, emerged: NDArray[np.bool_]) -> NDArray[np.bool_]
 
 def _gehan_scores(times: Values, emerged: NDArray[np.bool_]) -> Values:
     """The runs that surely emerge sooner, less those surely later. Uncensored, it is the rank."""
-    order = np.sort(2 * times + ~emerged), np.sort(2 * times[emerged])
-    own = 2 * times + ~emerged
-    sooner = np.searchsorted(order[1], own)
-    later = emerged * (len(times) - np.searchsorted(order[0], own, side="right"))
+    # At one time, an event comes before a censoring.
+    order = 2 * times + ~emerged
+    sooner = np.searchsorted(np.sort(order[emerged]), order)
+    later = emerged * (len(times) - np.searchsorted(np.sort(order), order, side="right"))
     scores: Values = (sooner - later) / len(times)
     return scores
 
@@ -83,6 +83,13 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
         np.array([getattr(o, key) for o in outcomes], float) for key in ("time", "rises", "start")
     )
     emerged = np.array([outcome.emerged for outcome in outcomes])
+    waits_until = np.minimum(rises, time)
+    leaves = np.where(emerged, waits_until, np.inf)
+
+    def waiting(members: Steps, step: float) -> Steps:
+        still: Steps = members[(start[members] <= step) & (waits_until[members] > step)]
+        return still
+
     configs: dict[str, list[int]] = defaultdict(list)
     for index, outcome in enumerate(outcomes):
         configs[outcome.config].append(index)
@@ -91,27 +98,19 @@ def looks(outcomes: list[Outcome]) -> list[Look]:
         if not emerged[members].any():
             continue
         first = np.median(start[members])
+        gone = waits_until[members][emerged[members]]
         # Half a step back, so that the runs that leave at the horizon are still there.
-        gone = np.minimum(rises, time)[members][emerged[members]]
         horizon = np.quantile(gone, GONE_BY_HORIZON, method="lower") - 0.5
-
-        def waiting(step: float, members: Steps = members) -> Steps:
-            still: Steps = members[
-                (start[members] <= step) & (np.minimum(rises, time)[members] > step)
-            ]
-            return still
-
         for landmark in LANDMARKS:
             step = first + landmark * (horizon - first)
-            if len(runs := waiting(step)):
+            if len(runs := waiting(members, step)):
                 cells[landmark].append(Cell(runs, step, _gehan_scores(time[runs], emerged[runs])))
         # A run is "next" in the last window before it starts to rise. Its signals are read about
         # one rise earlier, or the foot of a curve that rises with it would count as a lead.
         gap = RISES_AHEAD * max(0, np.median(time[members][emerged[members]] - gone))
-        leaves = np.where(emerged, np.minimum(rises, time), np.inf)
         edges = np.unique(np.quantile(gone, np.arange(WINDOWS) / WINDOWS, method="lower")) - 0.5
         for step, end in pairwise([*edges, gone.max()]):
-            runs = waiting(step)
+            runs = waiting(members, step)
             if len(runs := runs[start[runs] <= step - gap]):
                 is_next = leaves[runs] <= end
                 cells[None].append(Cell(runs, step - gap, is_next.mean() - is_next))

@@ -14,13 +14,13 @@ import pandas as pd
 from .aggregate import Z_95
 from .grid import grids, news
 from .table import Name, Traces, Values
+from .verdict import fisher_z
 
 COLUMNS = ["probe", "metric", "lag", "mean_r", "ci_low", "ci_high", "p_corrected", "seeds"]
 PAPERS_BAR = 0.5
 FEWEST_PAIRS = 3
 # Changes that differ by less than this share of the values are rounding, so count as constant.
 ROUNDING = 1e-12
-LARGEST_R = 1 - 1e-12
 
 
 def lagged_correlations(metrics: Values, capability: Values, lag: int) -> Values:
@@ -28,7 +28,8 @@ def lagged_correlations(metrics: Values, capability: Values, lag: int) -> Values
     earlier, later = np.diff(metrics, axis=0)[:-lag], np.diff(capability)[lag:, None]
     known = np.isfinite(earlier) & np.isfinite(later)
     pairs = known.sum(0)
-    defined, units = pairs >= FEWEST_PAIRS, []
+    defined = pairs >= FEWEST_PAIRS
+    units = []
     for changes, series in (earlier, metrics), (later, capability[:, None]):
         kept = np.where(known, changes, 0)
         centred = (kept - kept.sum(0) / np.maximum(pairs, 1)) * known
@@ -42,7 +43,7 @@ def fisher_mean(correlations: Values) -> tuple[float, float, float]:
     """The mean correlation and its 95% interval, both taken in z and transformed back."""
     if not len(correlations):
         return math.nan, math.nan, math.nan
-    z = np.arctanh(np.clip(correlations, -LARGEST_R, LARGEST_R))
+    z = fisher_z(correlations)
     reach = Z_95 * z.std(ddof=1) / math.sqrt(len(z)) if len(z) > 1 else math.nan
     return math.tanh(z.mean()), math.tanh(z.mean() - reach), math.tanh(z.mean() + reach)
 
@@ -60,7 +61,7 @@ def _by_seed(
 
 
 def _over_seeds(r: Values) -> Values:
-    z = np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R))
+    z = fisher_z(r)
     with np.errstate(invalid="ignore"):
         mean: Values = np.tanh(np.nansum(z, axis=1) / np.isfinite(z).sum(1))
     return mean[:, None]

@@ -48,20 +48,10 @@ COPY_CORRELATION = 0.9
 # Each costs two degrees of freedom. Any more count only towards the shadows.
 MOST_LOSSES = 4
 MOST_PAIRED = 2000
-COLUMNS = [
-    "probe",
-    "metric",
-    "reading",
-    "landmark",
-    "runs",
-    "lead_steps",
-    "raw_effect",
-    "effect",
-    "ci_low",
-    "ci_high",
-    "p_corrected",
-    "is_echo",
-]
+LABELS = ["probe", "metric", "reading"]
+EFFECTS = ["raw_effect", "effect", "ci_low", "ci_high"]
+NUMBERS = ["lead_steps", *EFFECTS, "p_corrected", "is_echo"]
+COLUMNS = [*LABELS, "landmark", "runs", *NUMBERS]
 
 
 class ManyRuns(NamedTuple):
@@ -89,7 +79,8 @@ class Ranked(NamedTuple):
 def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[Values]:
     """For each look, (rows, names, 2)."""
     who, when = np.concatenate([e.runs for e in every]), np.concatenate([e.steps for e in every])
-    found, order = np.full((len(who), len(names), 2), np.nan), np.argsort(who, kind="stable")
+    found = np.full((len(who), len(names), 2), np.nan)
+    order = np.argsort(who, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(who[order])) + 1):
         traces = runs[who[rows[0]]]
         for column, name in enumerate(names):
@@ -105,9 +96,8 @@ def _ranks(values: Values, cells: Steps) -> Values:
     """
     flat = values.reshape(len(cells), -1)
     mantissas, exponents = np.frexp(flat)
-    groups = pd.DataFrame(np.ldexp(mantissas.astype(np.float32), exponents, dtype=float)).groupby(
-        cells
-    )
+    rounded = np.ldexp(mantissas.astype(np.float32), exponents, dtype=float)
+    groups = pd.DataFrame(rounded).groupby(cells)
     scores = pd.DataFrame(ndtri(groups.rank() / (groups.transform("count") + 1)))
     centred = (scores - scores.groupby(cells).transform("mean")).to_numpy(float)
     return np.where(abs(centred) > NOTHING_LEFT, centred, 0)
@@ -115,9 +105,8 @@ def _ranks(values: Values, cells: Steps) -> Values:
 
 def _ranked(look: Look, x: Values, shadow: Values, scores: Values) -> Ranked:
     signals, cast, left, known = (_ranks(v, look.cells) for v in (x, shadow, x - shadow, scores))
-    none = known[:, :0]
     # What is left of a near copy is the fit's own error, whose ranks would still tell the outcome.
-    left *= (unit_residuals(signals, none) * unit_residuals(cast, none)).sum(0) < COPY_CORRELATION
+    left *= (unit_residuals(signals) * unit_residuals(cast)).sum(0) < COPY_CORRELATION
     # A value counts only beside another in its cell.
     present = pd.DataFrame(np.isfinite(x).reshape(len(x), -1))
     compared = present & (present.groupby(look.cells).transform("sum") > 1)
@@ -127,12 +116,10 @@ def _ranked(look: Look, x: Values, shadow: Values, scores: Values) -> Ranked:
 
 def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
     """(draws, columns) z values without the echo, and beyond what is known."""
-    none = each.known[:, :0]
-    alone = unit_residuals(scores, none).T @ unit_residuals(each.without_echo, none)
+    alone = unit_residuals(scores).T @ unit_residuals(each.without_echo)
     beyond = unit_residuals(residuals, each.known).T @ unit_residuals(each.signals, each.known)
-    return fisher_z(alone) * math.sqrt(each.free + each.known.shape[1]), fisher_z(
-        beyond
-    ) * math.sqrt(each.free)
+    free_alone = each.free + each.known.shape[1]
+    return fisher_z(alone) * math.sqrt(free_alone), fisher_z(beyond) * math.sqrt(each.free)
 
 
 def _sizes(z: Values) -> Values:
@@ -156,9 +143,8 @@ def _null(ranked: list[Ranked], run_count: int) -> Values:
             )
             order = np.argsort(keys + look.cells, axis=1).T
             residual = look.score - each.known @ (each.known.T @ look.score)
-            sizes.append(
-                _sizes(np.array(_statistics(each, look.score[order], residual[order]))).max(2)
-            )
+            z = np.array(_statistics(each, look.score[order], residual[order]))
+            sizes.append(_sizes(z).max(2))
         largest.append(np.max(sizes, axis=0))
     return np.hstack(largest)
 
@@ -184,11 +170,11 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
     both = _statistics(each._replace(signals=each.without_echo), score, score)[1][0]
     ps = [_p(null[0], alone), _p(null[1], beyond), _p(null[1], both)]
     p = np.where((alone * beyond > 0) & (both * beyond > 0), np.max(ps, axis=0), 1)
-    r, none = np.tanh(beyond / math.sqrt(each.free)), each.known[:, :0]
+    r = np.tanh(beyond / math.sqrt(each.free))
     # A column with nothing left to add has no effect, and no doubt about that.
     has_more = unit_residuals(each.signals, each.known).any(0) | (each.coverage < 1)
     low, high = interval(r, np.where(has_more, each.free**-0.5, 0))
-    raw = (unit_residuals(score, none).T @ unit_residuals(each.signals, none))[0]
+    raw = (unit_residuals(score).T @ unit_residuals(each.signals))[0]
     with np.errstate(invalid="ignore", divide="ignore"):
         scale = np.where(each.coverage > 0, _on_common_scale(each) * np.sqrt(each.coverage), np.nan)
     ahead = [
@@ -198,11 +184,11 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
     ]
     effects = np.clip(np.array([raw, r, low, high]) / scale, -1, 1)
     labels = [(*name, reading) for name in names for reading in READINGS]
-    return pd.DataFrame(labels, columns=COLUMNS[:3]).assign(
+    return pd.DataFrame(labels, columns=LABELS).assign(
         landmark="next" if look.landmark is None else f"{look.landmark:.0%}",
         runs=len(np.unique(look.runs)),
         lead_steps=np.median(ahead).round(),
-        **dict(zip(COLUMNS[6:10], effects, strict=True)),
+        **dict(zip(EFFECTS, effects, strict=True)),
         p_corrected=np.where(each.coverage > 0, p, np.nan),
         is_echo=(_p(null[1], beyond) <= ALPHA) & (p > ALPHA),
     )
@@ -241,8 +227,9 @@ def many_runs(
     """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
     enough = runs_needed(len(names), len(scores[: 1 + MOST_LOSSES]), outcomes)
     judged = {name: Judgement(name, "cannot_tell", enough_runs=enough) for name in names}
-    every, ranked = looks(outcomes) if names else [], []
+    every = looks(outcomes) if names else []
     every = [e._replace(score=_ranks(e.score, e.cells)[:, 0]) if e.landmark else e for e in every]
+    ranked = []
     if every:
         cast = shadows(runs, [outcome.config for outcome in outcomes], scores, names)
         sources = (runs, names), (cast, names), (runs, scores[: 1 + MOST_LOSSES])
@@ -254,7 +241,7 @@ def many_runs(
     null = _null(ranked, len(runs))
     table = pd.concat([_tests(each, null, names, outcomes) for each in ranked], ignore_index=True)
     shape = len(ranked), len(names), len(READINGS)
-    numbers = {key: table[key].to_numpy(float).reshape(shape) for key in COLUMNS[5:]}
+    numbers = {key: table[key].to_numpy(float).reshape(shape) for key in NUMBERS}
     present = {name for traces in runs for name in traces}
 
     def survives(column: int, beside: Name | None) -> bool | None:
@@ -279,7 +266,7 @@ def many_runs(
         index, reading = divmod(int(best), len(READINGS))
         found = replace(
             judged[name],
-            **{key: own[key].flat[best] for key in COLUMNS[5:10]},
+            **{key: own[key].flat[best] for key in ("lead_steps", *EFFECTS)},
             p=p.flat[best],
             is_echo=bool(own["is_echo"].flat[best]),
             reading=READINGS[reading],

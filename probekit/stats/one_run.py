@@ -105,19 +105,21 @@ def _ceiling(y: Values, known: Values, span: float, max_lag: int) -> Values:
 
 def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: float) -> Tested:
     x, seen = (_changes([traces[name] for name in names], grid) for names in (grid.names, scores))
-    y, known, count = seen[:, :1], _with_past(seen), len(x)
-    effect, spread, null = [], [], np.zeros(count)
+    y, known = seen[:, :1], _with_past(seen)
+    count = len(x)
+    effect, spread = [], []
+    null = np.zeros(count)
     for shifted in _shifted_effects(x, y, known, max_lag):
         effect.append(shifted[0])
         spread.append(shifted.std(0))
         null = np.maximum(null, abs(shifted).max(1))
     error = np.maximum(spread, 1 / math.sqrt(max(1, count - known.shape[1] - 2)))
     # Row k pairs the signal with the capability k checkpoints later; the last rows, earlier.
-    none = known[:, :0]
-    unit_x, unit_y = unit_residuals(x, none), unit_residuals(y, none)
+    unit_x, unit_y = unit_residuals(x), unit_residuals(y)
     spectra = rfft(unit_x, axis=0).conj() * rfft(unit_y, axis=0)
     raw = irfft(spectra, count, axis=0)
-    ahead, behind = raw[1 : max_lag + 1], abs(np.vstack([raw[:1], raw[-max_lag:]])).max(0)
+    ahead = raw[1 : max_lag + 1]
+    behind = abs(np.vstack([raw[:1], raw[-max_lag:]])).max(0)
     # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
     margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
     comes_first = ahead * np.sign(effect) > behind + margin
@@ -153,9 +155,8 @@ def one_run(
     def survives(name: Name, beside: Name | None, own: Tested) -> bool | None:
         if beside is None:
             return None
-        x, y, extra = np.hsplit(
-            _changes([traces[n] for n in (name, scores[0], beside)], own.grid), 3
-        )
+        changes = _changes([traces[n] for n in (name, scores[0], beside)], own.grid)
+        x, y, extra = np.hsplit(changes, 3)
         known = np.hstack([own.known, _with_past(extra)])
         effects = np.array([each[0] for each in _shifted_effects(x, y, known, max_lag)])
         return bool(corrected(effects, own).min() <= ALPHA + ROUNDING)
@@ -172,7 +173,8 @@ def one_run(
         low, high = interval(each.effect, each.error)
         for column, name in enumerate(each.grid.names):
             lag = int(np.lexsort((-abs(each.effect[:, column]), p[:, column]))[0])
-            at, p_by_lag[name] = (lag, column), p[:, column]
+            at = lag, column
+            p_by_lag[name] = p[:, column]
             found = replace(
                 judged[name],
                 effect=each.effect[at],
@@ -184,6 +186,7 @@ def one_run(
                 raw_effect=each.raw[at],
                 is_echo=bool(not each.comes_first[at] and unguarded[at] <= ALPHA),
             )
+            at_most = np.maximum(high, -low)[:, column].clip(each.further[column])
             if len(steps) < needed:
                 judged[name] = found
             elif p[at] <= ALPHA + ROUNDING:
@@ -196,10 +199,7 @@ def one_run(
                     adds_to_rank=rank,
                     adds_to_gaussian=gaussian,
                 )
-            elif (
-                np.maximum(high, -low)[:, column].clip(each.further[column])
-                < USEFUL_EFFECT * each.ceiling
-            ).all():
+            elif (at_most < USEFUL_EFFECT * each.ceiling).all():
                 judged[name] = replace(
                     found, verdict="not_predictive", enough_checkpoints=None, enough_runs=None
                 )

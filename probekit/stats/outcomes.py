@@ -1,7 +1,8 @@
 """Each run's event, and what became of the run: emerged at some step, or censored there."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -27,11 +28,14 @@ class Outcome(NamedTuple):
     """The first step at which the rise is plain to see; infinite if there is none."""
 
 
+def unit_of(scores: Iterable[Trace], kind: CapabilityKind) -> Literal[1, 100]:
+    """100 for an accuracy in percent."""
+    return 100 if kind == "accuracy" and any(trace.mean.max() > 1 for trace in scores) else 1
+
+
 def curves_of(scores: dict[str, Trace], kind: CapabilityKind) -> dict[str, Curve]:
-    in_percent = kind == "accuracy" and any(trace.mean.max() > 1 for trace in scores.values())
-    return {
-        run: Curve(t.steps, t.mean, kind, 100 if in_percent else 1) for run, t in scores.items()
-    }
+    unit = unit_of(scores.values(), kind)
+    return {run: Curve(trace.steps, trace.mean, kind, unit) for run, trace in scores.items()}
 
 
 def events_of(curves: dict[str, Curve], settings: Analysis) -> dict[str, dict[str, Event]]:
@@ -69,29 +73,28 @@ def rising_levels(
         plateaus.setdefault(configs.get(run, ""), []).append(
             np.median(a if step is None else a[curve.steps < step])
         )
-        tops += [] if step is None else [a.max()]
-    best, lows = (
-        np.median(tops) if tops else np.inf,
-        {c: np.median(own) for c, own in plateaus.items()},
-    )
+        if step is not None:
+            tops.append(a.max())
+    best = np.median(tops) if tops else np.inf
+    lows = {config: np.median(own) for config, own in plateaus.items()}
     return {config: float(low + RISING_SHARE * max(best - low, 0)) for config, low in lows.items()}
 
 
 def outcomes_of(
     curves: dict[str, Curve], events: dict[str, Event], configs: dict[str, str]
 ) -> list[Outcome]:
-    levels, outcomes = rising_levels(curves, events, configs), []
+    levels = rising_levels(curves, events, configs)
+    outcomes = []
     for run, curve in curves.items():
         event, config = events[run], configs.get(run, "")
-        plain = np.flatnonzero(curve.sign * curve.values > levels[config])
+        heights = curve.sign * curve.values
+        plain = np.flatnonzero(heights > levels[config])
         rises = float(curve.steps[plain[0]]) if len(plain) else np.inf
         end = curve.steps[-1] if event.judged else curve.steps[0]
         if event.ends_rising:
             # It passed the level too late to show that it lasts, so it is known only until then.
-            heights = curve.sign * curve.values
-            end = curve.steps[
-                np.flatnonzero(heights < (heights[0] + heights[-1]) / 2).max(initial=0)
-            ]
+            below_halfway = np.flatnonzero(heights < (heights[0] + heights[-1]) / 2)
+            end = curve.steps[below_halfway.max(initial=0)]
         time = float(event.crossing or event.step or end)
         outcomes.append(
             Outcome(run, config, int(curve.steps[0]), time, event.step is not None, rises)

@@ -29,11 +29,10 @@ def phases_of(traces: Traces) -> Phases | None:
     if not {EXCLUDED_LOSS, ACCURACY, LOSS} <= traces.keys():
         return None
     steps, _, accuracy = traces[ACCURACY]
-    excluded, loss = traces[EXCLUDED_LOSS], np.log(traces[LOSS].mean.clip(1e-300))
-    if (
-        len({len(steps), len(excluded.steps), len(loss)}) > 1
-        or not accuracy[0] < GROKKED < accuracy[-1]
-    ):
+    excluded = traces[EXCLUDED_LOSS]
+    loss = np.log(traces[LOSS].mean.clip(1e-300))
+    in_step = len(steps) == len(excluded.steps) == len(loss)
+    if not in_step or not accuracy[0] < GROKKED < accuracy[-1]:
         return None
     first = int(excluded.mean[: np.argmax(accuracy > GROKKED)].argmin())
     waiting = accuracy < accuracy[first] + JUMP_SHARE * (accuracy[-1] - accuracy[first])

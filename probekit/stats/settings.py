@@ -21,6 +21,8 @@ SAMPLE_METRICS = ("effective_rank", "cka")
 """A probe's metrics that need no SAE."""
 CapabilityKind = Literal["accuracy", "loss", "score"]
 """An accuracy is a share or a percentage, a loss falls, and a score rises on any scale."""
+SCORED_SHARES, HEADLINE_SHARE = (0.1, 0.25, 0.5, 0.75, 1.0), 0.5
+"""Of a configuration's usual delay: when the scored forecasts are made."""
 
 
 class Rule(Settings):

@@ -6,7 +6,6 @@ noise hides it. A signal that is only its shadow is an echo, however well it ord
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
 from .table import Name, Trace, Traces, Values
 
@@ -29,6 +28,9 @@ def _sampled(traces: Traces, names: list[Name], steps: Values) -> Values:
 
 def _past(scores: Values) -> Values:
     """(steps, columns): each score at each lag, and its running averages."""
+    # It brings in scipy.stats, which takes most of a second, and only a study gets here.
+    from scipy.signal import lfilter
+
     lagged = [scores[(np.arange(len(scores)) - lag).clip(0)] for lag in LAGS]
     averages = [scores[0] + lfilter([1 - m], [1, -m], scores - scores[0], axis=0) for m in MEMORIES]
     return np.hstack([*lagged, *averages])
@@ -51,12 +53,10 @@ def shadows(
     runs: list[Traces], configs: list[str], scores: list[Name], names: list[Name]
 ) -> list[Traces]:
     """For each run, each signal's shadow, up to what all runs of its configuration share."""
-    at = (
-        max((traces[scores[0]] for traces in runs), key=lambda trace: trace.steps[-1])
-        .thinned(POINTS)
-        .steps
-    )
-    steps, stride = at.astype(np.float64), -(-len(runs) // FITTED_RUNS)
+    longest = max((traces[scores[0]] for traces in runs), key=lambda trace: trace.steps[-1])
+    at = longest.thinned(POINTS).steps
+    steps = at.astype(np.float64)
+    stride = -(-len(runs) // FITTED_RUNS)
     chosen = np.argsort(configs, kind="stable")[::stride]
     own = [configs[run] for run in chosen]
     past = np.nan_to_num(
@@ -65,7 +65,8 @@ def shadows(
     signals = _centred(np.array([_sampled(runs[r], names, steps) for r in chosen]), own)
     sizes = np.linalg.norm(past, axis=0)
     past /= np.where(sizes > 0, sizes, 1)
-    weights, solvers = np.zeros((past.shape[1], len(names))), {}
+    weights = np.zeros((past.shape[1], len(names)))
+    solvers = {}
     for column, signal in enumerate(signals.T):
         known = np.isfinite(signal)
         if (key := known.tobytes()) not in solvers:

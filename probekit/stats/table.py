@@ -63,9 +63,8 @@ def words_of(name: str) -> list[str]:
 
 def is_loss(metric: str) -> bool:
     words = words_of(metric)
-    return (
-        bool(LOSS_WORDS.intersection(words)) or "loss" in metric.lower().rpartition("/")[2][-4:]
-    ) and "scale" not in words
+    ends_in_loss = metric.lower().endswith("loss")
+    return (ends_in_loss or not LOSS_WORDS.isdisjoint(words)) and "scale" not in words
 
 
 def kind_of(metric: str, values: Values) -> CapabilityKind:
@@ -118,10 +117,10 @@ def traces_by_run(table: pd.DataFrame) -> dict[str, Traces]:
     curve = (run * len(probes) + probe) * len(metrics) + metric
     order = np.flatnonzero(np.isfinite(values))
     order = order[np.argsort(curve[order], kind="stable")]
-    labels = list(runs), list(probes), list(metrics)
-    found: dict[str, Traces] = {name: {} for name in labels[0]}
+    run_names, probe_names, metric_names = list(runs), list(probes), list(metrics)
+    found: dict[str, Traces] = {name: {} for name in run_names}
     for rows in np.split(order, np.flatnonzero(np.diff(curve[order])) + 1) if len(order) else ():
         rows = rows[np.argsort(steps[rows], kind="stable")]
-        name = Name(labels[1][probe[rows[0]]], labels[2][metric[rows[0]]])
-        found[labels[0][run[rows[0]]]][name] = _trace(steps[rows], seeds[rows], values[rows])
+        name = Name(probe_names[probe[rows[0]]], metric_names[metric[rows[0]]])
+        found[run_names[run[rows[0]]]][name] = _trace(steps[rows], seeds[rows], values[rows])
     return found

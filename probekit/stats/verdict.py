@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from .aggregate import Z_95
-from .leadlag import LARGEST_R
 from .table import Name, Values
 
 Verdict = Literal["predictive", "not_predictive", "cannot_tell", "no_emergence"]
@@ -15,6 +14,7 @@ ALPHA = 0.05
 USEFUL_EFFECT = 0.5
 # What is left of a column after regression is rounding if it is under this share of its size.
 NOTHING_LEFT = 1e-7
+LARGEST_R = 1 - 1e-12
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ def basis_of(columns: Values) -> Values:
     return spanning
 
 
-def unit_residuals(columns: Values, basis: Values) -> Values:
+def unit_residuals(columns: Values, basis: Values | None = None) -> Values:
     """What `basis` leaves of each column, at length 1; or zeros, where it leaves nothing."""
+    basis = columns[:, :0] if basis is None else basis
     left = columns - basis @ (basis.T @ columns)
     sizes = np.linalg.norm(left, axis=0)
     some = sizes > NOTHING_LEFT * np.linalg.norm(columns, axis=0)

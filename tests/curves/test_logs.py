@@ -1,6 +1,7 @@
 """Logs written by the tools themselves, and the `analyze` command."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -99,7 +100,8 @@ def test_pythias_results_rise_on_sciq_and_lambada_and_not_at_chance(real_data):
             "hendrycksTest-anatomy",
         )
     }
-    assert (steps.pop("SciQ"), steps.pop("lambada_openai") in (3000, 13_000)) == (3000, True)
+    assert steps.pop("SciQ") == 3000
+    assert steps.pop("lambada_openai") in (3000, 13_000)
     assert all(map(pd.isna, steps.values()))
     assert probekit.analyze(folder, "sciq/acc", rule="jump").verdict == "no_emergence"
     with pytest.raises(ProbekitError, match="did you mean sciq/acc"):
@@ -147,20 +149,11 @@ def test_the_command_writes_its_files_with_no_torch_and_keeps_names_as_text(tmp_
     ).to_csv(tmp_path / "log.csv")
     command = [
         sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "probekit",
-        "analyze",
-        "log.csv",
-        "--target",
-        "ACC",
+        *shlex.split("-X importtime -m probekit analyze log.csv --target ACC"),
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
-    assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {
-        "torch",
-        "numba",
-    }
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"torch", "numba", "scipy.stats", "sklearn"}
     out = tmp_path / "runs/analyze-log"
     assert json.loads((out / "summary.json").read_text())["events"][0]["step"] == 10
     assert set(pd.read_csv(out / "metrics.csv")["metric"]) == {"acc", f"'{name}"}

@@ -124,10 +124,8 @@ def test_a_wandb_chart_is_read_by_the_trainers_step_for_each_run(saved):
 def test_runs_with_one_name_in_two_configurations_stay_apart():
     table = pd.concat([CLEAN.assign(config=config, run=run) for config in "ab" for run in (0, 1)])
     assert read_curves(table).configs == {"a 0": "a", "a 1": "a", "b 0": "b", "b 1": "b"}
-    assert list(read_curves(pd.concat([CLEAN.assign(seed=s) for s in (3, 4)])).runs) == [
-        "seed 3",
-        "seed 4",
-    ]
+    seeded = pd.concat([CLEAN.assign(seed=seed) for seed in (3, 4)])
+    assert list(read_curves(seeded).runs) == ["seed 3", "seed 4"]
 
 
 @pytest.mark.parametrize(

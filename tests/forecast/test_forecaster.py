@@ -11,10 +11,13 @@ import probekit
 from benchmarks.simulated import as_table, simulate_study
 from probekit import ProbekitError
 from probekit.cli import main
+from probekit.curves.reading import read_curves
 from probekit.forecast import censored
 from probekit.forecast.fitting import conformal_quantile
+from probekit.forecast.held_out import fit_and_score
 from probekit.forecast.inputs import Rows
 from probekit.forecast.regression import through_trees
+from probekit.stats.settings import Analysis, Forecast
 
 
 def test_a_planted_precursor_beats_the_baseline_with_honest_intervals_and_alarms(
@@ -109,10 +112,8 @@ def test_a_stored_tree_predicts_as_scikit_learns():
 
 
 def test_a_bound_of_5_percent_takes_19_scores():
-    assert (conformal_quantile(np.arange(18), 0.95), conformal_quantile(np.arange(19), 0.95)) == (
-        None,
-        18,
-    )
+    assert conformal_quantile(np.arange(18), 0.95) is None
+    assert conformal_quantile(np.arange(19), 0.95) == 18
 
 
 def test_the_commands_fit_and_score_through_a_plain_file(studies, tmp_path):
@@ -121,18 +122,10 @@ def test_the_commands_fit_and_score_through_a_plain_file(studies, tmp_path):
             tmp_path / f"{name}.csv", index=False, sep=";", decimal=","
         )
     file, out = str(tmp_path / "mine.json"), str(tmp_path / "out")
+    first, second = str(tmp_path / "a.csv"), str(tmp_path / "b.csv")
     for arguments in (
-        [
-            "fit",
-            str(tmp_path / "a.csv"),
-            "--target",
-            "Test Acc",
-            "--out",
-            file,
-            "--signals",
-            "weight*",
-        ],
-        ["evaluate", file, str(tmp_path / "b.csv"), "--out", out],
+        ["fit", first, "--target", "Test Acc", "--out", file, "--signals", "weight*"],
+        ["evaluate", file, second, "--out", out],
     ):
         done = CliRunner().invoke(main, ["forecast", *arguments])
         assert done.exit_code == 0, done.output
@@ -180,10 +173,6 @@ def test_a_saved_forecaster_comes_back_whole_or_not_at_all(forecaster, tmp_path,
 
 
 def test_a_recipes_test_runs_change_nothing_that_is_fitted(studies):
-    from probekit.curves.reading import read_curves
-    from probekit.forecast.held_out import fit_and_score
-    from probekit.stats.settings import Analysis, Forecast
-
     table = studies[0].query("run < 'run 13'")
     is_test = table["run"].isin(table["run"].unique()[-14:])
     other = table.assign(
@@ -194,7 +183,8 @@ def test_a_recipes_test_runs_change_nothing_that_is_fitted(studies):
         fit_and_score(read_curves(each), Analysis(capability="test_acc"), Forecast(test_share=0.4))
         for each in (table, other)
     )
-    assert (first == second, scores.summary["all_runs"]) == (True, 14)
+    assert first == second
+    assert scores.summary["all_runs"] == 14
 
 
 def test_runs_that_stop_on_emerging_score_as_whole_ones_do(forecaster, studies):
@@ -203,9 +193,8 @@ def test_runs_that_stop_on_emerging_score_as_whole_ones_do(forecaster, studies):
     whole, stopped = (
         probekit.forecast.evaluate(forecaster, t).summary for t in (table, table[passed <= 1])
     )
-    assert [stopped[key] for key in ("events", "median_error")] == [
-        whole[key] for key in ("events", "median_error")
-    ]
+    for key in "events", "median_error":
+        assert stopped[key] == whole[key]
     assert whole["baseline_error_emerged"] <= whole["comparisons_emerged"]["usual_step"]
 
 
@@ -221,11 +210,9 @@ def test_a_plateau_under_one_percent_or_above_the_start_still_gets_its_forecasts
             changed(studies[0], plateau), "test_acc", signals="weight_norm"
         )
         scores = probekit.forecast.evaluate(fitted, changed(studies[1], plateau)).summary
-        assert (scores["all_runs"], scores["runs"] > 50, scores["detection_rate"] > 0.5) == (
-            57,
-            True,
-            True,
-        )
+        assert scores["all_runs"] == 57
+        assert scores["runs"] > 50
+        assert scores["detection_rate"] > 0.5
 
 
 def test_fitted_runs_are_known_under_other_names_and_lengths(forecaster, studies):

@@ -55,10 +55,8 @@ def test_checkpoints_are_followed_through_half_writes_deletions_and_a_restart(
     weights.write_bytes(weights.read_bytes()[:5000])
     updates = probekit.watch(norm_forecaster, live, out=tmp_path / "out", **options)
     lines = next(updates).message.splitlines()
-    assert (lines[0].startswith("Skipping step 200"), lines[1].startswith("Step 100: ")) == (
-        True,
-        True,
-    )
+    assert lines[0].startswith("Skipping step 200")
+    assert lines[1].startswith("Step 100: ")
     arrive(200)
     assert next(updates).message.startswith("Step 200: ")
     updates.close()
@@ -76,27 +74,23 @@ def test_checkpoints_are_followed_through_half_writes_deletions_and_a_restart(
 def test_one_look_at_a_run_that_lacks_a_signal_is_a_plain_error(forecaster, tmp_path):
     forecaster.save(tmp_path / "mine.json")
     (tmp_path / "log.csv").write_text("step,test_acc\n0,0.1\n100,0.1\n")
-    done = CliRunner().invoke(
-        main,
-        [
-            "watch",
-            str(tmp_path / "mine.json"),
-            str(tmp_path / "log.csv"),
-            "--once",
-            "--out",
-            str(tmp_path / "out"),
-        ],
-    )
-    assert (done.exit_code, "which the run lacks" in done.stderr) == (1, True)
+    file, log, out = (str(tmp_path / name) for name in ("mine.json", "log.csv", "out"))
+    done = CliRunner().invoke(main, ["watch", file, log, "--once", "--out", out])
+    assert done.exit_code == 1
+    assert "which the run lacks" in done.stderr
 
 
 def train_a_loop(watcher):
-    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
     optimizer = torch.optim.Adam(model.parameters())
     for step in range(0, 600, 100):
         loss = 4 + model(torch.randn(5, 4) * random.random() * np.random.rand()).square().mean()
-        optimizer.zero_grad(), loss.backward(), optimizer.step()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
         watcher(model, step, loss=loss)
     return torch.cat([tensor.flatten() for tensor in model.state_dict().values()])
 

@@ -32,7 +32,8 @@ def test_a_precursor_is_found_among_decoys_and_they_are_not():
     found = error_rates.rates("40 runs, a precursor of 0.7", 25)
     assert found["false"] <= at_most(0.05, 25)
     assert 1 - found["found"] <= at_most(0.2, 25)
-    assert (found["denied"], found["papers_false"] > 0.5) == (0, True)
+    assert found["denied"] == 0
+    assert found["papers_false"] > 0.5
 
 
 @pytest.mark.parametrize(
@@ -47,11 +48,8 @@ def test_a_lead_in_one_run_has_its_distance_and_says_that_it_is_one_run():
         error_rates.one_run(np.random.default_rng(0), 400, 0.5, lead=3), "test_acc"
     )
     lead = result.signals.set_index("name").loc["precursor"]
-    assert (result.verdict, lead["verdict"], lead["lead_steps"]) == (
-        "predictive",
-        "predictive",
-        300,
-    )
+    assert result.verdict == lead["verdict"] == "predictive"
+    assert lead["lead_steps"] == 300
     assert lead["ci_low"] < lead["effect"] < lead["ci_high"]
     assert (
         result.leadlag.query("metric == 'precursor' and lag == 3")["p_corrected"].item()
@@ -163,20 +161,15 @@ def test_a_graph_signal_is_held_against_the_rank_and_its_control():
             for probe, own in probes.items()
         ]
     found = signals_of(pd.concat(tables))[["adds_to_rank", "adds_to_gaussian"]]
-    assert (found.loc["a/edges"].tolist(), found.loc["b/edges"].tolist()) == (
-        [False, True],
-        [True, False],
-    )
+    assert found.loc["a/edges"].tolist() == [False, True]
+    assert found.loc["b/edges"].tolist() == [True, False]
     assert "b/gaussian_edges" not in found.index
 
 
 def test_shifted_effects_equal_plain_partial_correlations():
     random = np.random.default_rng(0)
-    x, y, known = (
-        random.normal(size=(50, 3)),
-        random.normal(size=(50, 1)),
-        np.column_stack([np.ones(50), random.normal(size=(50, 2))]),
-    )
+    x, y = random.normal(size=(50, 3)), random.normal(size=(50, 1))
+    known = np.column_stack([np.ones(50), random.normal(size=(50, 2))])
 
     def residual(values):
         return values - known @ np.linalg.lstsq(known, values)[0]
@@ -198,10 +191,8 @@ def test_gehans_scores_count_the_pairs_that_censoring_lets_be_ordered():
 
 def test_readings_equal_a_plain_mean_and_fit_of_the_past():
     random = np.random.default_rng(0)
-    steps, values = (
-        np.append(0, np.sort(random.choice(np.arange(1, 1000), 80, replace=False))),
-        random.normal(size=81),
-    )
+    steps = np.append(0, np.sort(random.choice(np.arange(1, 1000), 80, replace=False)))
+    values = random.normal(size=81)
     for now, (level, slope) in zip(
         [400, 777], readings(Trace(steps, values[:, None], values), [400, 777]), strict=True
     ):
@@ -221,7 +212,8 @@ def test_a_lead_past_the_lags_tested_is_not_denied():
     steps = np.arange(300)
     table = pd.DataFrame({"step": steps, "test_acc": (steps >= 200) * 0.9, "lead": steps >= 170})
     lead = signals_of(table).loc["lead"]
-    assert (lead["verdict"], lead["enough_runs"] > 40) == ("cannot_tell", True)
+    assert lead["verdict"] == "cannot_tell"
+    assert lead["enough_runs"] > 40
 
 
 def test_a_climb_onto_the_plateau_and_a_wild_value_hide_no_precursor():
