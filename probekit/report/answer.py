@@ -25,12 +25,10 @@ class Answer(NamedTuple):
 
 def _headline(findings: Findings) -> str:
     target = findings.question.target if findings.question else "The capability"
+    if findings.verdict == "no_emergence":
+        return f"{target} did not emerge"
     if findings.test is None:
-        return (
-            f"{target} did not emerge"
-            if findings.verdict == "no_emergence"
-            else "Emergence can't be judged"
-        )
+        return "Emergence can't be judged"
     found = sum(each.verdict == "predictive" for each in findings.judgements)
     ending = {
         "predictive": f"and {counted(found, 'signal')} led it",

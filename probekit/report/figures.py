@@ -2,9 +2,11 @@
 
 import io
 import re
+from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.text import Text
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import EXCLUDED_LOSS
@@ -12,12 +14,14 @@ from probekit.stats.settings import PLAIN_PROBE
 from probekit.stats.table import Name
 
 from .effects import effects_figure, leadlag_heatmap
-from .progress_figure import last_spectra, progress_figure, spectra_figure
+from .progress_figure import progress_figure, spectra_figure
+from .spectra import spectra_of
 from .style import Figure, label
 from .timelines import run_timelines, study_timelines
 from .wording import strongest
 
 MOST_PANELS, MOST_EFFECTS, MOST_PROBES = 23, 40, 12
+FORMATS: dict[str, dict[str, Any]] = {"png": {"pil_kwargs": {"compress_level": 3}}, "pdf": {}}
 
 
 def _by_probe(findings: Findings) -> dict[str, list[Name]]:
@@ -45,7 +49,8 @@ def draw_figures(findings: Findings) -> dict[str, Figure]:
     """By file name."""
     runs, question = findings.evidence.runs, findings.question
     timelines = run_timelines if len(runs) == 1 else study_timelines
-    figures, by_probe = {}, _by_probe(findings)
+    by_probe = _by_probe(findings)
+    figures = {}
     for probe, names in by_probe.items():
         stem = re.sub(r"[^\w.-]", "_", probe).lstrip(".")[:100]
         heading = "signals" if probe == PLAIN_PROBE else f"probe {label(probe)}"
@@ -53,32 +58,36 @@ def draw_figures(findings: Findings) -> dict[str, Figure]:
         if question:
             title = heading[0].upper() + heading[1:]
             figures[f"{stem}_leadlag"] = leadlag_heatmap(findings, title, names, question.target)
-    if (
-        question
-        and not by_probe
-        and any(len(t[question.target].steps) > 1 for t in runs.values() if question.target in t)
-    ):
+    if question and not by_probe and findings.evidence.has_timeline(question.target):
         figures["capability"] = timelines(findings, "the capability", [])
     if question and (tested := strongest(findings)):
         figures["effects"] = effects_figure(tested[:MOST_EFFECTS], question.target)
     if len(runs) == 1:
         (traces,) = runs.values()
-        if EXCLUDED_LOSS in traces and len(traces[EXCLUDED_LOSS].steps) > 1:
+        if findings.evidence.has_timeline(EXCLUDED_LOSS):
             figures["progress_measures"] = progress_figure(traces)
-        if spectra := last_spectra(traces):
+        if spectra := spectra_of(traces):
             figures["fourier_spectra"] = spectra_figure(spectra)
     return figures
 
 
+def _drop_ligatures(figure: Figure) -> None:
+    """From Matplotlib 3.11, the "ff" of one name would make a PDF embed its font twice."""
+    if hasattr(Text, "set_fontfeatures"):
+        for text in figure.findobj(Text):
+            text.set_fontfeatures(["-liga"])
+
+
 def figure_files(figures: dict[str, Figure]) -> dict[str, bytes]:
-    """Each figure as PNG and as PDF, with TrueType fonts, which publishers ask for."""
     files = {}
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
+    # Publishers ask for TrueType fonts. A true minus sign would make a PDF embed its font twice.
+    with matplotlib.rc_context({"pdf.fonttype": 42, "axes.unicode_minus": False}):
         for name, figure in figures.items():
-            for form in ("png", "pdf"):
+            _drop_ligatures(figure)
+            for form, options in FORMATS.items():
                 content = io.BytesIO()
-                figure.savefig(content, format=form, dpi=150)
+                figure.savefig(content, format=form, dpi=150, **options)
                 files[f"figures/{name}.{form}"] = content.getvalue()
-                # The layout is the slow part, and one pass has settled it.
+                # A layout engine is slow, and one pass has settled it.
                 figure.set_layout_engine("none")
     return files

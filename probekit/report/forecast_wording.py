@@ -37,27 +37,23 @@ def forecast_lines(scores: Mapping[str, Any]) -> list[str]:
     else:
         lines.append("No run was still waiting at half of its configuration's usual delay.")
     if scores["detection_rate"] is not None:
+        detected = percent(scores["detection_rate"])
+        lines.append(f"An alarm announced {detected} of the events before their rise.")
+    if scores["controls"]:
         lines.append(
-            f"An alarm announced {percent(scores['detection_rate'])} of the events before their "
-            "rise."
+            f"It was false on {percent(scores['false_alarm_rate'])} of "
+            f"{counted(scores['controls'], 'control')}, {scores['hard_controls']:,} of them hard."
         )
-    lines.append(
-        f"It was false on {percent(scores['false_alarm_rate'])} of "
-        f"{counted(scores['controls'], 'control')}, "
-        f"{scores['hard_controls']:,} of them hard."
-        if scores["controls"]
-        else "No run went the whole budget without an event, so false alarms can't be counted."
-    )
+    else:
+        lines.append(
+            "No run went the whole budget without an event, so false alarms can't be counted."
+        )
     if scores["unlike_share"]:
-        lines.append(
-            f"{percent(scores['unlike_share'])} of the scored runs are unlike those that it was "
-            "fitted on."
-        )
+        unlike = percent(scores["unlike_share"])
+        lines.append(f"{unlike} of the scored runs are unlike those that it was fitted on.")
     if scores["left_out_as_fitted_on"]:
-        lines.append(
-            "Left out, since it was fitted on them: "
-            f"{counted(scores['left_out_as_fitted_on'], 'run')}."
-        )
+        count = counted(scores["left_out_as_fitted_on"], "run")
+        lines.append(f"Left out, since it was fitted on them: {count}.")
     if scores["left_out_as_cut_short"]:
         count = counted(scores["left_out_as_cut_short"], "run")
         lines.append(f"Not scored, for ending before the budget with no event: {count}.")

@@ -17,7 +17,8 @@ BINS = 40
 def _controls(axes: Axes, probe: str, traces: Traces) -> None:
     for prefix, colour, legend in SERIES:
         if (trace := traces.get(Name(probe, f"{prefix}edges"))) is not None:
-            name, floor = legend.replace(" ", "\n") if prefix else "activations", trace.spread[0]
+            name = legend.replace(" ", "\n") if prefix else "activations"
+            floor = trace.spread[0]
             bars = axes.bar(
                 name, trace.mean[0], yerr=None if np.isnan(floor) else floor, color=colour
             )

@@ -71,9 +71,8 @@ def _recorded(record: Mapping[str, Any]) -> dict[str, str]:
         whole = hashlib.sha256(json.dumps(record["runs"], sort_keys=True).encode()).hexdigest()
         parts["runs"] = {"count": len(record["runs"]), "sha256_of_runs_in_record_json": whole}
     named = {"Recipe": "recipe", "Analysis": "analysis", "Versions": "versions"}
-    found = {title: parts.pop(key) for title, key in named.items() if key in parts} | {
-        "Hashes": parts
-    }
+    found = {title: parts.pop(key) for title, key in named.items() if key in parts}
+    found["Hashes"] = parts
     return {title: json.dumps(part, indent=1, ensure_ascii=False) for title, part in found.items()}
 
 
@@ -100,42 +99,34 @@ def notebook_html(sources: Sources, picture: bytes | None) -> str:
     return _templates().get_template("notebook.html").render(_context(sources), picture=encoded)
 
 
+def _script_source(script: str) -> str:
+    """What a Content-Security-Policy calls it."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
 def page_bytes(sources: Sources) -> bytes:
-    data = (
-        findings_data(sources.findings, sources.stories, sources.with_examples)
-        if sources.findings
-        else {}
-    )
+    data = {}
+    if sources.findings:
+        data = findings_data(sources.findings, sources.stories, sources.with_examples)
     if sources.scores is not None and sources.scored is not None:
         data["forecast"] = forecast_data(sources.scores, sources.scored)
     assets = files("probekit.report") / "assets"
     library = (files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
     own = "\n".join(['"use strict";', *((assets / name).read_text("utf-8") for name in SCRIPTS)])
-    hashes = (
-        base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        for script in (library, own)
+    # No "<" is left, so no name can end the script element that holds this.
+    data_json = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    stories = data.get("stories", {}).values()
+    texts = [story["texts"] for story in stories if story["kind"] == "text"]
+    template = _templates().get_template("page.html")
+    page = template.render(
+        _context(sources),
+        data=data,
+        data_json=data_json,
+        scripts=(library, own),
+        script_sources=f"{_script_source(library)} {_script_source(own)}",
+        style=(assets / "page.css").read_text("utf-8"),
+        has_texts=any(texts),
+        omits_texts=not all(texts),
+        recorded=_recorded(sources.record),
     )
-    kinds = {
-        bool(story["texts"])
-        for story in data.get("stories", {}).values()
-        if story["kind"] == "text"
-    }
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            _context(sources),
-            data=data,
-            # No "<" is left, so no name can end the script element that holds this.
-            data_json=json.dumps(data, separators=(",", ":"), allow_nan=False).replace(
-                "<", "\\u003c"
-            ),
-            scripts=(library, own),
-            script_sources=" ".join(f"'sha256-{each}'" for each in hashes),
-            style=(assets / "page.css").read_text("utf-8"),
-            has_texts=True in kinds,
-            omits_texts=False in kinds,
-            recorded=_recorded(sources.record),
-        )
-        .encode(errors="replace")
-    )
+    return page.encode(errors="replace")

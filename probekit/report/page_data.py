@@ -1,7 +1,6 @@
 """The numbers that the page's charts draw, thinned to what a browser handles well."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +9,15 @@ import pandas as pd
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import phases_of
-from probekit.stats.settings import CONTROLS, HINDSIGHT_PROBE, MODEL_PROBE, SPECTRUM_PROBE
+from probekit.stats.settings import CONTROLS, HINDSIGHT_PROBE, MODEL_PROBE
 from probekit.stats.table import Name, Trace, Traces
 
 from .privacy import scrubbed
-from .progress_figure import SPECTRA
+from .spectra import spectra_of
+from .summary import run_rows
 from .wording import strongest
 
-MOST_SIGNALS, MOST_POINTS, MOST_LAGS = 600, 400, 50
+MOST_SIGNALS, MOST_UNTESTED, MOST_POINTS, MOST_LAGS = 600, 50, 400, 50
 STUDY_POINTS, STUDY_RUNS, STUDY_VALUES = 100, 120, 400_000
 DIGITS = 4
 
@@ -39,21 +39,16 @@ def _curve(trace: Trace, most: int = MOST_POINTS) -> dict[str, Any]:
 
 def shown_names(findings: Findings) -> list[Name]:
     """The capability, the signals from the strongest, and then the curves that aren't tested."""
-    runs, target = (
-        findings.evidence.runs.values(),
-        findings.question.target if findings.question else None,
-    )
-    signals = [each.name for each in (*strongest(findings), *findings.judgements)]
+    evidence = findings.evidence
+    target = [findings.question.target] if findings.question else []
+    signals = list(dict.fromkeys(e.name for e in (*strongest(findings), *findings.judgements)))
     others = [
-        name for name in findings.evidence.names if name.probe in (MODEL_PROBE, HINDSIGHT_PROBE)
+        name
+        for name in evidence.names
+        if name.probe in (MODEL_PROBE, HINDSIGHT_PROBE) and evidence.has_timeline(name)
     ]
-    others = [n for n in others if any(len(t[n].steps) > 1 for t in runs if n in t)]
-    names = [
-        *([target] if target else []),
-        *list(dict.fromkeys(signals))[:MOST_SIGNALS],
-        *others[:50],
-    ]
-    return [name for name in dict.fromkeys(names) if any(name in traces for traces in runs)]
+    names = dict.fromkeys([*target, *signals[:MOST_SIGNALS], *others[:MOST_UNTESTED]])
+    return [name for name in names if any(name in traces for traces in evidence.runs.values())]
 
 
 def _of_one_run(traces: Traces, name: Name) -> dict[str, Any]:
@@ -63,22 +58,14 @@ def _of_one_run(traces: Traces, name: Name) -> dict[str, Any]:
 
 
 def _spectra(traces: Traces) -> list[dict[str, Any]]:
-    found = []
-    for prefix, title in SPECTRA.items():
-        rows = [
-            t.thinned(STUDY_POINTS)
-            for n, t in traces.items()
-            if n.probe == SPECTRUM_PROBE and re.fullmatch(rf"{prefix}_\d+", n.metric)
-        ]
-        if rows:
-            found.append(
-                {
-                    "title": title,
-                    "steps": rows[0].steps.tolist(),
-                    "values": [numbers(t.mean) for t in rows],
-                }
-            )
-    return found
+    return [
+        {
+            "title": title,
+            "steps": by_frequency[0].thinned(STUDY_POINTS).steps.tolist(),
+            "values": [numbers(trace.thinned(STUDY_POINTS).mean) for trace in by_frequency],
+        }
+        for title, by_frequency in spectra_of(traces).items()
+    ]
 
 
 def _story(story: Mapping[str, Any], with_examples: bool) -> dict[str, Any]:
@@ -96,9 +83,17 @@ def findings_data(
     every = list(evidence.runs.items())
     most = min(STUDY_RUNS, max(8, STUDY_VALUES // (STUDY_POINTS * max(1, len(names)))))
     drawn = every[:: -(-len(every) // most)]
-    rule, lags = findings.settings.rule, {}
-    for key, rows in findings.leadlag.groupby(["probe", "metric"], sort=False, observed=True):
-        lags[key] = numbers(rows["mean_r"][:MOST_LAGS])
+    by_signal = findings.leadlag.groupby(["probe", "metric"], sort=False, observed=True)
+    lags = {key: numbers(rows["mean_r"][:MOST_LAGS]) for key, rows in by_signal}
+    described = {
+        row.run: {
+            "name": scrubbed(row.run),
+            "config": scrubbed(row.config),
+            "event": row.event_step,
+            "last": row.last_step or 0,
+        }
+        for row in run_rows(findings)
+    }
 
     def curves(name: Name) -> dict[str, Any]:
         if len(every) == 1:
@@ -107,12 +102,6 @@ def findings_data(
             "runs": [_curve(t[name], STUDY_POINTS) if name in t else None for _, t in drawn],
             "controls": {},
         }
-
-    def described(run: str, traces: Traces) -> dict[str, Any]:
-        event = findings.events.get(run, {}).get(rule)
-        last = max((int(trace.steps[-1]) for trace in traces.values()), default=0)
-        names = {"name": scrubbed(run), "config": scrubbed(evidence.configs.get(run, ""))}
-        return names | {"event": event and event.step, "last": last}
 
     phases = phases_of(every[0][1]) if len(every) == 1 else None
     return {
@@ -123,8 +112,8 @@ def findings_data(
             | {"lags": lags.get(tuple(n))}
             for n in names
         ],
-        "drawn_runs": [described(*each) for each in drawn],
-        "all_runs": [described(*each) for each in every],
+        "drawn_runs": [described[run] for run, _ in drawn],
+        "all_runs": list(described.values()),
         "phases": phases and phases._asdict(),
         "spectra": _spectra(every[0][1]) if len(every) == 1 else [],
         "stories": {probe: _story(story, with_examples) for probe, story in stories.items()},

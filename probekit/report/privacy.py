@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 SECRET = re.compile(
@@ -18,15 +19,17 @@ BARE = rf"(?<![\w.…/\\<>)\]*-]){ROOT}(?:[^\s\\/\"':*?<>|]+[\\/])+"
 FOLDERS = re.compile(f"{QUOTED}|{BARE}")
 
 
+def _is_secret(key: object, value: object) -> bool:
+    return isinstance(value, str) and bool(SECRET_KEY.search(str(key)))
+
+
 def scrubbed(content: Any) -> Any:
     """Of plain values, at any depth. A path keeps its last part."""
     if isinstance(content, str):
         return FOLDERS.sub("…/", SECRET.sub("…", WHOLE_PATH.sub("…/", content)))
     if isinstance(content, Mapping):
         return {
-            scrubbed(key): "…"
-            if isinstance(value, str) and SECRET_KEY.search(str(key))
-            else scrubbed(value)
+            scrubbed(key): "…" if _is_secret(key, value) else scrubbed(value)
             for key, value in content.items()
         }
     return [scrubbed(each) for each in content] if isinstance(content, list | tuple) else content
@@ -37,5 +40,5 @@ def scrubbed_pieces(pieces: list[str]) -> list[str]:
     text = "".join(pieces)
     for pattern in SECRET, FOLDERS:
         text = pattern.sub(lambda found: "·" * len(found[0]), text)
-    ends = [sum(map(len, pieces[: index + 1])) for index in range(len(pieces))]
-    return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    bounds = accumulate(map(len, pieces), initial=0)
+    return [text[start:end] for start, end in pairwise(bounds)]

@@ -1,17 +1,14 @@
 """What all figures share."""
 
 import io
-import math
-from collections.abc import Iterator
+from typing import Any
 
 import matplotlib.figure
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from probekit.errors import printable
 from probekit.stats.settings import FLOOR, GAUSSIAN, SHUFFLE
-from probekit.stats.table import Steps
 
 # Okabe and Ito's colours, which stay apart with colour blindness.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
@@ -22,6 +19,7 @@ SERIES = (
     (FLOOR, PURPLE, "two seeds on one checkpoint"),
 )
 LONGEST_LABEL = 40
+LEGEND: dict[str, Any] = {"fontsize": 10, "frameon": False, "borderaxespad": 0.2}
 
 
 class Figure(matplotlib.figure.Figure):
@@ -47,32 +45,3 @@ def label(text: object) -> str:
     shown = printable(str(text))
     shown = shown if len(shown) <= LONGEST_LABEL else f"…{shown[1 - LONGEST_LABEL :]}"
     return shown.replace("$", r"\$")
-
-
-def is_logarithmic(steps: Steps) -> bool:
-    """Whether a third of the checkpoints would crowd into the first fiftieth of a linear axis."""
-    return len(steps) > 5 and bool(np.quantile(steps, 1 / 3) - steps[0] < np.ptp(steps) / 50)
-
-
-def panels(
-    titles: list[str], steps: Steps, columns: int = 4, height: float = 2.2
-) -> tuple[Figure, Iterator[Axes]]:
-    """A grid of titled panels over the training step."""
-    columns = min(columns, len(titles))
-    rows = math.ceil(len(titles) / columns)
-    figure = Figure(
-        figsize=(max(1.4 * height * columns, 6), height * rows + 0.9), layout="constrained"
-    )
-    for index, title in enumerate(titles):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        axes.set_title(label(title), fontsize=10, loc="left")
-        if is_logarithmic(steps):
-            axes.set_xscale("symlog", linthresh=1)
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.xaxis.set_major_formatter(short_numbers())
-        axes.set_xlim(steps[0], steps[-1])
-        axes.yaxis.set_major_locator(MaxNLocator(4))
-        axes.set_xlabel("training step" if index >= len(titles) - columns else "")
-        tidy(axes)
-    return figure, iter(figure.axes)

@@ -1,8 +1,9 @@
 """Findings as data: `summary.json`, and the tables of signals and of runs."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,13 @@ from probekit.stats.verdict import Judgement
 from .wording import reason_for
 
 FORMAT = 1
+
+
+class RunRow(NamedTuple):
+    run: str
+    config: str
+    event_step: int | None
+    last_step: int | None
 
 
 def _plain(value: Any) -> Any:
@@ -56,13 +64,14 @@ def signals_table(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(_signals(findings), columns=columns).astype(kinds | numbers)
 
 
-def runs_table(findings: Findings) -> pd.DataFrame:
-    rows = []
+def run_rows(findings: Findings) -> Iterator[RunRow]:
     for run, traces in findings.evidence.runs.items():
-        event = findings.events.get(run, {}).get(findings.settings.rule)
         last = max((int(trace.steps[-1]) for trace in traces.values()), default=None)
-        rows.append((run, findings.evidence.configs.get(run, ""), event and event.step, last))
-    table = pd.DataFrame(rows, columns=["run", "config", "event_step", "last_step"])
+        yield RunRow(run, findings.evidence.configs.get(run, ""), findings.event_step(run), last)
+
+
+def runs_table(findings: Findings) -> pd.DataFrame:
+    table = pd.DataFrame(run_rows(findings), columns=list(RunRow._fields))
     return table.astype({"event_step": "Int64", "last_step": "Int64"})
 
 

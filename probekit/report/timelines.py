@@ -1,5 +1,7 @@
 """Signals through training, beside the capability: for one run, or for a study's runs."""
 
+import math
+
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +13,8 @@ from probekit.stats.aggregate import Z_95
 from probekit.stats.findings import Findings
 from probekit.stats.table import Name, Traces
 
-from .style import SERIES, VERMILION, Figure, label, panels, short_numbers
+from .layout import COLOUR_BAR, Panels, colour_bar
+from .style import LEGEND, SERIES, VERMILION, Figure, label, short_numbers
 
 HEADROOM = 3
 MOST_POINTS, MOST_RUNS = 2000, 200
@@ -24,14 +27,13 @@ def _signal_panel(axes: Axes, traces: Traces, name: Name) -> None:
             continue
         trace = traces[other].thinned(MOST_POINTS)
         steps, by_seed, mean = trace
-        width, order = (1.0, 2) if prefix else (1.5, 3)
         seeded = by_seed.shape[1] > 1
         axes.plot(
             steps,
             mean,
             color=colour,
-            linewidth=width,
-            zorder=order,
+            linewidth=1.0 if prefix else 1.5,
+            zorder=2 if prefix else 3,
             label=legend if seeded or prefix else None,
         )
         if seeded:
@@ -39,15 +41,11 @@ def _signal_panel(axes: Axes, traces: Traces, name: Name) -> None:
             axes.fill_between(
                 steps, mean - reach, mean + reach, color=colour, alpha=0.25, linewidth=0
             )
-            for sign in () if prefix else (-1, 1):
-                axes.plot(
-                    steps,
-                    mean + sign * trace.spread,
-                    color="0.35",
-                    linewidth=0.4,
-                    label="noise floor (±1 s.d.)",
-                )
-    (bottom, top), own = axes.get_ylim(), traces[name].mean
+        if seeded and not prefix:
+            for edge in mean - trace.spread, mean + trace.spread:
+                axes.plot(steps, edge, color="0.35", linewidth=0.4, label="noise floor (±1 s.d.)")
+    bottom, top = axes.get_ylim()
+    own = traces[name].mean
     # A control with a handful of nodes has a wild density, which must not flatten the metric.
     if own.min() >= 0 < own.max() and top > HEADROOM * own.max():
         top = HEADROOM * own.max()
@@ -64,8 +62,8 @@ def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure
     ((run, traces),) = findings.evidence.runs.items()
     shown = _titles(findings, names)
     steps = np.unique(np.concatenate([traces[name].thinned(MOST_POINTS).steps for name in shown]))
-    figure, each_axes = panels([name.metric for name in shown], steps)
-    for axes, name in zip(each_axes, shown, strict=True):
+    panels = Panels([name.metric for name in shown], steps)
+    for axes, name in zip(panels.axes, shown, strict=True):
         if name in names:
             _signal_panel(axes, traces, name)
         else:
@@ -78,13 +76,15 @@ def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure
                 axes.axvline(event.step, color=colour, linestyle=style, linewidth=1, label=legend)
     entries = {
         legend: handle
-        for axes in figure.axes
+        for axes in panels.axes
         for handle, legend in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if legends := sorted(entries, key=lambda legend: " event, " in legend):
+    legends = sorted(entries, key=lambda legend: " event, " in legend)
+    columns = 3 if panels.columns > 2 else 2
+    figure = panels.arrange(f"{label(run)}: {heading}", math.ceil(len(legends) / columns))
+    if legends:
         handles = [entries[legend] for legend in legends]
-        figure.legend(handles, legends, loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(f"{label(run)}: {heading}", fontsize=11)
+        figure.legend(handles, legends, loc="lower center", ncols=columns, **LEGEND)
     return figure
 
 
@@ -92,11 +92,8 @@ def study_timelines(findings: Findings, heading: str, names: list[Name]) -> Figu
     """A line for each run, coloured by when it emerges."""
     every = list(findings.evidence.runs.items())
     runs = every[:: -(-len(every) // MOST_RUNS)]
-    shown, rule = _titles(findings, names), findings.settings.rule
-    events = np.array(
-        [findings.events[run][rule].step if run in findings.events else None for run, _ in runs],
-        float,
-    )
+    shown = _titles(findings, names)
+    events = np.array([findings.event_step(run) for run, _ in runs], float)
     scale = ScalarMappable(Normalize(), matplotlib.colormaps["viridis"].with_extremes(bad="0.7"))
     colours = scale.to_rgba(np.ma.masked_invalid(events))
     lines = {
@@ -110,22 +107,16 @@ def study_timelines(findings: Findings, heading: str, names: list[Name]) -> Figu
     steps = np.unique(
         np.concatenate([trace.steps for each in lines.values() for trace in each.values()])
     )
-    figure, each_axes = panels([name.metric for name in shown], steps)
-    for axes, traces in zip(each_axes, lines.values(), strict=True):
+    panels = Panels([name.metric for name in shown], steps)
+    for axes, traces in zip(panels.axes, lines.values(), strict=True):
         segments = [np.column_stack([trace.steps, trace.mean]) for trace in traces.values()]
         axes.add_collection(
             LineCollection(segments, colors=colours[list(traces)], linewidths=0.7, alpha=0.8)
         )
         axes.autoscale(axis="y")
-    if np.isfinite(events).any():
-        figure.colorbar(
-            scale,
-            ax=figure.axes,
-            label="step of the event (grey: none)",
-            aspect=40,
-            shrink=0.8,
-            format=short_numbers(),
-        )
     count = f"{len(runs):,} of {len(every):,}" if len(runs) < len(every) else f"{len(runs):,}"
-    figure.suptitle(f"{count} runs: {heading}", fontsize=11)
+    if not np.isfinite(events).any():
+        return panels.arrange(f"{count} runs: {heading}")
+    figure = panels.arrange(f"{count} runs: {heading}", right=COLOUR_BAR)
+    colour_bar(figure, scale, "step of the event (grey: none)", short_numbers())
     return figure

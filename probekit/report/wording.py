@@ -10,12 +10,13 @@ from probekit.errors import printable
 from probekit.stats.events import Event
 from probekit.stats.findings import Findings, Question
 from probekit.stats.leadlag import PAPERS_BAR
-from probekit.stats.phases import phases_of
+from probekit.stats.phases import Phases, phases_of
 from probekit.stats.settings import GAUSSIAN, SHUFFLE
 from probekit.stats.table import Name
 from probekit.stats.verdict import Judgement
 
 LISTED = 8
+MAIN_FILES = ("report.html", "summary.json", "signals.csv", "metrics.csv", "leadlag.csv", "figures")
 
 
 def counted(count: int, noun: str) -> str:
@@ -38,7 +39,8 @@ def _untested_reason(findings: Findings) -> str:
             "This model has no measured capability, so emergence can't be judged. Give it a "
             "logged curve or a function, and name that in analysis.capability."
         )
-    rule, hold = findings.settings.rule, getattr(findings.settings, findings.settings.rule).hold
+    rule = findings.settings.rule
+    hold = getattr(findings.settings, rule).hold
     if findings.verdict == "no_emergence":
         return f"By the {rule} rule the capability did not emerge, so no signal could lead it."
     return (
@@ -57,9 +59,9 @@ def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
             f"steps, with their signals measured beforehand. Of such runs, {runs} would be enough."
         )
     if checkpoints := max(each.enough_checkpoints or 0 for each in undecided):
+        lags = counted(findings.settings.max_lag, "lag")
         return (
-            f"With {counted(findings.settings.max_lag, 'lag')}, it takes {checkpoints:,} "
-            "checkpoints "
+            f"With {lags}, it takes {checkpoints:,} checkpoints "
             f"for even a perfect lead to stand out from chance. A study of {runs} would do too."
         )
     return f"More checkpoints of this run won't settle that; a study of {runs} would."
@@ -70,11 +72,10 @@ def reason_for(findings: Findings) -> str:
         return _untested_reason(findings)
     if not findings.judgements:
         return "The capability emerged, but there is no signal to test: losses only set the bar."
-    by_verdict, total = (
-        Counter(each.verdict for each in findings.judgements),
-        len(findings.judgements),
-    )
-    lags, is_one = counted(findings.settings.max_lag, "checkpoint"), findings.test == "one_run"
+    by_verdict = Counter(each.verdict for each in findings.judgements)
+    total = len(findings.judgements)
+    lags = counted(findings.settings.max_lag, "checkpoint")
+    is_one = findings.test == "one_run"
     where = f"within {lags} in this run" if is_one else "across runs"
     parts = [f"The capability emerged, and no signal is shown to lead it {where}."]
     if found := by_verdict["predictive"]:
@@ -100,38 +101,43 @@ def reason_for(findings: Findings) -> str:
 
 def _event_line(rule: str, event: Event) -> str:
     if event.step is None:
-        return (
-            f"  the {rule} rule {'finds no event' if event.judged else 'has too little to go on'}"
-        )
+        outcome = "finds no event" if event.judged else "has too little to go on"
+        return f"  the {rule} rule {outcome}"
     what = "jumped" if event.level is None else f"passed {event.level:.3g} for good"
     return (
         f"  by the {rule} rule it {what} between steps {event.previous_step:,} and {event.step:,}"
     )
 
 
+def phase_ends(phases: Phases) -> str:
+    ends = phases._asdict().items()
+    return ", ".join(f"{name.replace('_', ' ')} until {step:,}" for name, step in ends)
+
+
+def _study_lines(findings: Findings, question: Question) -> list[str]:
+    events = [by_rule[findings.settings.rule] for by_rule in question.events.values()]
+    steps = [event.step for event in events if event.step is not None]
+    configs = {outcome.config for outcome in question.outcomes}
+    line = f"{question.target}: {len(steps):,} of {len(events):,} runs emerged"
+    line += f", in {counted(len(configs), 'configuration')}"
+    if steps:
+        line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
+    line += next((f", passing {e.level:.3g}" for e in events if e.level is not None), "")
+    censored = sum(event.judged and event.step is None for event in events) if steps else 0
+    others = {
+        "had no event, and are kept as censored": censored,
+        "start too late or end too soon to be judged": sum(not event.judged for event in events),
+        "lack this capability, and are left out": len(findings.evidence.runs) - len(events),
+    }
+    return [line, *(f"  {count:,} {words}" for words, count in others.items() if count)]
+
+
 def capability_lines(findings: Findings, question: Question) -> list[str]:
     if len(question.events) > 1:
-        found = [by_rule[findings.settings.rule] for by_rule in question.events.values()]
-        steps, configs = (
-            [e.step for e in found if e.step is not None],
-            {o.config for o in question.outcomes},
-        )
-        line = f"{question.target}: {len(steps):,} of {len(found):,} runs emerged"
-        line += f", in {counted(len(configs), 'configuration')}"
-        if steps:
-            line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
-        line += next((f", passing {e.level:.3g}" for e in found if e.level is not None), "")
-        others = {
-            "had no event, and are kept as censored": sum(
-                e.judged and e.step is None for e in found
-            )
-            * bool(steps),
-            "start too late or end too soon to be judged": sum(not e.judged for e in found),
-            "lack this capability, and are left out": len(findings.evidence.runs) - len(found),
-        }
-        return [line, *(f"  {count:,} {words}" for words, count in others.items() if count)]
+        return _study_lines(findings, question)
     ((run, events),) = question.events.items()
-    at, _, values = (traces := findings.evidence.runs[run])[question.target]
+    traces = findings.evidence.runs[run]
+    at, _, values = traces[question.target]
     start = f"In {run}, {question.target}"
     if len(at) == 1:
         return [f"{start} is {values[0]:.3g}"]
@@ -139,10 +145,7 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
     lines = [f"{start} went from {' to '.join(ends)}"]
     lines += [_event_line(rule, event) for rule, event in events.items()]
     if phases := phases_of(traces):
-        ends = (
-            f"{name.replace('_', ' ')} until {step:,}" for name, step in phases._asdict().items()
-        )
-        lines.append(f"  phases: {', '.join(ends)}")
+        lines.append(f"  phases: {phase_ends(phases)}")
     return lines
 
 
@@ -169,9 +172,8 @@ def papers_line(findings: Findings) -> str | None:
     if not len(known):
         return None
     top = known.iloc[int(known["mean_r"].abs().argmax())]
-    above = len(
-        known.loc[known["mean_r"].abs() > PAPERS_BAR, ["probe", "metric"]].drop_duplicates()
-    )
+    passing = known.loc[known["mean_r"].abs() > PAPERS_BAR, ["probe", "metric"]]
+    above = len(passing.drop_duplicates())
     return (
         f"The paper's table: the largest correlation is {top['mean_r']:+.2f}, for "
         f"{Name(top['probe'], top['metric'])} at lag {top['lag']}. Its bar of {PAPERS_BAR}, "
@@ -244,13 +246,6 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
     for probe in sae_probes(findings):
         lines += probe_lines(findings, probe)
     if folder is not None:
-        names = (
-            "report.html",
-            "summary.json",
-            "signals.csv",
-            "metrics.csv",
-            "leadlag.csv",
-            "figures",
-        )
-        lines += ["", "Results:", *(f"  {folder / n}" for n in names if (folder / n).exists())]
+        files = (folder / name for name in MAIN_FILES)
+        lines += ["", "Results:", *(f"  {file}" for file in files if file.exists())]
     return printable("\n".join(lines).rstrip())

@@ -200,22 +200,14 @@ def test_a_language_models_page_has_text_layers_and_faults_but_no_secrets(opened
     assert page.locator("#examples b").count() == 0
     assert set(downloaded(page, "layers")["layer"]) == {0, 1, 2}
     text = (language.folder / "report.html").read_text()
-    assert (
-        "bold</" in text.replace(r"\u003c", "<"),
-        TOKEN[3:11] in text,
-        "secret folder" in text,
-    ) == (
-        True,
-        False,
-        False,
-    )
+    assert "bold</" in text.replace(r"\u003c", "<")
+    assert TOKEN[3:11] not in text
+    assert "secret folder" not in text
 
 
 def test_the_marked_token_is_the_one_that_fired(language):
-    story, folder = (
-        story_of(language.folder, "sparse.0"),
-        language.folder.parent / "run/checkpoint-3",
-    )
+    story = story_of(language.folder, "sparse.0")
+    folder = language.folder.parent / "run/checkpoint-3"
     table = transformers.AutoModel.from_pretrained(folder).get_input_embeddings().weight.detach()
     tokenizer, frame = transformers.AutoTokenizer.from_pretrained(folder), story["frames"][-1]
     codes = language.sae("sparse.0").encode(table)
