@@ -38,9 +38,8 @@ def study_with_late_sign(random):
     runs = simulate_study(random, width=0.5)
     for curves, _ in runs.values():
         risen = (curves["test_acc"] > 0.5).astype(float)
-        curves["precursor"] = np.append(risen[5:], [risen[-1]] * 5) + random.normal(
-            0, 0.1, len(risen)
-        )
+        early = np.append(risen[5:], [risen[-1]] * 5)
+        curves["precursor"] = early + random.normal(0, 0.1, len(risen))
     return as_table(runs)
 
 
@@ -80,7 +79,8 @@ def trial(case, seed):
     result = probekit.analyze(make(np.random.default_rng(seed)), "test_acc")
     verdicts = result.signals.set_index("name")["verdict"]
     papers = set(result.leadlag.loc[result.leadlag["mean_r"].abs() > PAPERS_BAR, "metric"])
-    real, ours = {"precursor"} if is_real else set(), set(verdicts.index[verdicts == "predictive"])
+    real = {"precursor"} if is_real else set()
+    ours = set(verdicts.index[verdicts == "predictive"])
     return Counter(
         false=bool(ours - real),
         found=bool(ours & real),

@@ -48,9 +48,8 @@ def main(forecaster, out):
     runs["forecast"] = looks["expected_step"].clip(upper=fitted.budget)
     # The first signal that the forecaster selects, and one that every modular task has.
     signal = "neuron_logit_gini"
-    runs[signal] = result.metrics.query("metric == @signal and step == @LOOK").set_index("run")[
-        "value"
-    ]
+    seen = result.metrics.query("metric == @signal and step == @LOOK")
+    runs[signal] = seen.set_index("run")["value"]
     logs = np.log(runs.set_index(["config", "seed"])[["true", "forecast", signal]])
     moves = {name: (logs.loc[name] - logs.loc["unforked"]).dropna() for name in list(FORKS)[1:]}
     click.echo(f"| Fork | Pairs | True step | Forecast | `{signal}` |\n|---|---|---|---|---|")

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 DECOYS = ("white", "walk", "trend", "clock", "jumps_with", "jumps_after", "configuration")
+NOISES = (0.01, 0, 0.002, 0.05, 0.02)
 STEP = 100
 
 
@@ -34,10 +35,8 @@ def simulate_run(random, checkpoints, event, width=1.0, config=0, decoys=DECOYS,
         "train_loss": 3 * np.exp(-t / 3) + 0.05 + random.normal(0, 0.005, checkpoints),
     }
     for number in range(count):
-        kind, noise = (
-            decoys[number % len(decoys)],
-            (0.01, 0, 0.002, 0.05, 0.02)[number // len(decoys) % 5],
-        )
+        turn, place = divmod(number, len(decoys))
+        kind, noise = decoys[place], NOISES[turn % len(NOISES)]
         curves[f"{kind}_{number}"] = _decoy(kind, random, t, event, width, config, noise)
     return curves
 

@@ -13,9 +13,16 @@ from .tasks import Examples
 MOST_EXAMPLES = 2048
 
 
+def last_neurons(model: OneLayerTransformer, tokens: Tensor) -> Tensor:
+    """(examples, neurons), where the answer is read."""
+    taps = {"neurons": Tap(model.get_submodule("blocks.0.mlp.hook_post"))}
+    return read_sites(taps, lambda: model(tokens.to(model.embedding.device)))["neurons"][:, -1]
+
+
 def answer_share(x: Tensor, answers: Tensor) -> float:
     """The share of the rows' variance that lies between answers, less what chance gives (ε²)."""
-    x, (_, groups, counts) = x - x.mean(0), answers.unique(return_inverse=True, return_counts=True)
+    x = x - x.mean(0)
+    _, groups, counts = answers.unique(return_inverse=True, return_counts=True)
     sums = x.new_zeros(len(counts), x.shape[1]).index_add_(0, groups, x)
     within = 1 - (sums.square().sum(1) / counts).sum() / x.square().sum()
     return float(1 - within * (len(x) - 1) / torch.tensor(len(x) - len(counts)))
@@ -30,8 +37,7 @@ def _gradient(model: OneLayerTransformer, examples: Examples) -> Tensor:
 
 def measure(model: OneLayerTransformer, examples: dict[str, Examples]) -> dict[str, float]:
     tokens, answers = (part[:MOST_EXAMPLES] for part in examples["test"])
-    taps = {"neurons": Tap(model.get_submodule("blocks.0.mlp.hook_post"))}
-    neurons = read_sites(taps, lambda: model(tokens.to(model.embedding.device)))["neurons"][:, -1]
+    neurons = last_neurons(model, tokens)
     maps = {"embed": model.embedding, "neuron_logit": model.neuron_logit_map}
     ranks = {name: effective_rank.measure(each.detach().cpu(), None) for name, each in maps.items()}
     train, test = (_gradient(model, examples[name]) for name in ("train", "test"))

@@ -11,8 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from probekit.hooks import Tap, read_sites
-
+from .circuit import last_neurons
 from .model import logits_of
 from .one_layer import OneLayerTransformer
 from .settings import Task
@@ -71,8 +70,10 @@ class Circuit:
     def __init__(
         self, model: OneLayerTransformer, task: Task, pairs: Examples, keys: list[int]
     ) -> None:
-        self.model, self.task, self.tokens, self.keys = model, task, pairs.tokens, keys
-        self.answers, self.modulus, self.waves = pairs.answers, task.modulus, waves(task.modulus)
+        self.model, self.task, self.keys = model, task, keys
+        self.tokens, self.answers = pairs
+        self.modulus = task.modulus
+        self.waves = waves(task.modulus)
         a, b = pairs.tokens[:, 0], pairs.tokens[:, 1]
         self.results = (a + b if task.operation == "addition" else a - b) % task.modulus
 
@@ -109,9 +110,7 @@ class Circuit:
     @cached_property
     def neurons(self) -> Tensor:
         """(pairs, neurons), centred."""
-        taps = {"neurons": Tap(self.model.get_submodule("blocks.0.mlp.hook_post"))}
-        tokens = self.tokens.to(self.model.embedding.device)
-        x = read_sites(taps, lambda: self.model(tokens))["neurons"][:, -1]
+        x = last_neurons(self.model, self.tokens)
         return x - x.mean(0)
 
     def single_frequency_neurons(self) -> float:

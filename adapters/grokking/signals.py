@@ -79,7 +79,8 @@ def own_signals(name: str, final: Callable[[], Any], final_hash: str) -> list[Ow
     keys: list[int] = []
 
     def hindsight(model: Any) -> dict[str, float]:
-        keys.extend([] if keys else key_frequencies(final().module, model.task.modulus))
+        if not keys:
+            keys.extend(key_frequencies(final().module, model.task.modulus))
         circuit = _circuit(model, keys)
         fits = circuit.trig_variance_explained()
         return {

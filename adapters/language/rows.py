@@ -68,7 +68,8 @@ def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[
         raise ProbekitError(
             f'no header in {path.name} names a column "{next(iter(columns))}"; {hint}'
         )
-    options |= {} if builder == "parquet" else {"encoding": ENCODING}
+    if builder != "parquet":
+        options["encoding"] = ENCODING
     files = glob.escape(str(path.absolute()))
     rows: Iterator[dict[str, Any]] = iter(
         datasets.load_dataset(builder, data_files=files, split="train", streaming=True, **options)

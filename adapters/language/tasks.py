@@ -63,11 +63,8 @@ def _choices(row: dict[str, Any], answer: Any) -> tuple[str, ...]:
         if len(names) < 2 or (len(names[0]) == 1 and not str(answer).strip("(). ")[:1].isalpha()):
             return ()
         given = [row[name] for name in names]
-    choices = (
-        [str("" if each is None else each).strip() for each in given]
-        if isinstance(given, list)
-        else []
-    )
+    listed = given if isinstance(given, list) else []
+    choices = ["" if each is None else str(each).strip() for each in listed]
     while choices and not choices[-1]:
         choices.pop()
     if len(choices) < 2 or not all(choices):

@@ -37,7 +37,9 @@ def candidates(module: nn.Module) -> dict[str, nn.Module]:
 
 def as_rows(x: Tensor) -> Tensor:
     """(inputs, positions, width). A convolution's channels are its width."""
-    return x[:, None] if x.ndim == 2 else x.flatten(2).mT if x.ndim == 4 else x
+    if x.ndim == 2:
+        return x[:, None]
+    return x.flatten(2).mT if x.ndim == 4 else x
 
 
 def takes_mask(module: nn.Module) -> bool:
@@ -46,44 +48,38 @@ def takes_mask(module: nn.Module) -> bool:
 
 def run_module(module: nn.Module, inputs: Tensor, mask: Tensor | None = None) -> Any:
     device = next(module.parameters()).device
-    options = (
-        {"attention_mask": mask.long().to(device)}
-        if mask is not None and not mask.all() and takes_mask(module)
-        else {}
-    )
+    options = {}
+    if mask is not None and not mask.all() and takes_mask(module):
+        options["attention_mask"] = mask.long().to(device)
     with blaming("the model's forward pass failed"):
         output = module(inputs.to(device), **options)
     return getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
 
 
+def _shapes(module: nn.Module, inputs: Tensor) -> tuple[dict[str, Shape], Any]:
+    """Of the outputs whose first axis is as long as the batch; and the model's own output."""
+    most_axes = 3 if hasattr(module, "hook_dict") else 4
+    shapes: dict[str, Shape] = {}
+
+    def note(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        x = output[0] if isinstance(output, tuple | list) and output else output
+        fits = isinstance(x, Tensor) and x.is_floating_point() and 1 < x.ndim <= most_axes
+        if fits and len(x) == len(inputs):
+            shapes.setdefault(name, Shape(*as_rows(x).shape[1:]))
+
+    with ExitStack() as hooks, evaluating(module):
+        for name, each in candidates(module).items():
+            hooks.enter_context(each.register_forward_hook(partial(note, name)))
+        return shapes, run_module(module, inputs)
+
+
 @torch.no_grad()
 def find_sites(module: nn.Module, example: Tensor) -> tuple[dict[str, Shape], Any]:
     """The sites with a row for each input, in the order of the pass; and the model's output."""
-    is_hooked, known, trials = hasattr(module, "hook_dict"), candidates(module), []
     # Two batch sizes tell the batch's axis from another of the same length.
-    for count in 2, 3:
-        shapes: dict[str, Shape] = {}
-
-        def note(
-            name: str, found: dict[str, Shape], count: int, _: nn.Module, __: Any, output: Any
-        ) -> None:
-            x = output[0] if isinstance(output, tuple | list) and output else output
-            fits = (
-                isinstance(x, Tensor)
-                and x.is_floating_point()
-                and 1 < x.ndim <= (3 if is_hooked else 4)
-            )
-            if fits and len(x) == count:
-                found.setdefault(name, Shape(*as_rows(x).shape[1:]))
-
-        with ExitStack() as hooks, evaluating(module):
-            for name, each in known.items():
-                hooks.enter_context(each.register_forward_hook(partial(note, name, shapes, count)))
-            output = run_module(module, example[[0] * count])
-        trials.append(shapes)
-    return {
-        name: shape for name, shape in trials[0].items() if trials[1].get(name) == shape
-    }, output
+    of_two, _ = _shapes(module, example[[0] * 2])
+    of_three, output = _shapes(module, example[[0] * 3])
+    return {name: shape for name, shape in of_two.items() if of_three.get(name) == shape}, output
 
 
 def _tap(module: nn.Module, site: str) -> Tap:
@@ -104,7 +100,9 @@ class TextModule(Reader):
     """A module from tokens to the logits of each next token."""
 
     def __init__(self, module: nn.Module, exam: Exam | None = None) -> None:
-        self._module, self.exam, self.masks_padding = module, exam, takes_mask(module)
+        self._module = module
+        self.exam = exam
+        self.masks_padding = takes_mask(module)
 
     @property
     def module(self) -> nn.Module:
@@ -147,28 +145,20 @@ class DataModule(Model):
     def __init__(
         self, module: nn.Module, inputs: Tensor, targets: Tensor | None, batch_size: int
     ) -> None:
-        self._module, self.inputs, self.targets, self.batch_size = (
-            module,
-            inputs,
-            targets,
-            batch_size,
-        )
+        self._module = module
+        self.inputs, self.targets = inputs, targets
+        self.batch_size = batch_size
 
     @property
     def module(self) -> nn.Module:
         return self._module
 
-    def _batches(
-        self, sites: Sequence[str], inputs: Inputs
-    ) -> Iterator[tuple[dict[str, Tap], slice]]:
-        taps = {site: _tap(self.module, site) for site in sites}
-        return (
-            (taps, slice(start, start + self.batch_size))
-            for start in range(0, len(inputs.mask), self.batch_size)
-        )
+    def _batches(self, count: int) -> Iterator[slice]:
+        return (slice(start, start + self.batch_size) for start in range(0, count, self.batch_size))
 
     def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
-        for taps, rows in self._batches(sites, inputs):
+        taps = {site: _tap(self.module, site) for site in sites}
+        for rows in self._batches(len(inputs.mask)):
             read = read_sites(taps, partial(run_module, self.module, inputs.tokens[rows]))
             yield Batch({site: as_rows(x) for site, x in read.items()}, inputs.mask[rows])
 
@@ -177,9 +167,13 @@ class DataModule(Model):
         logits = logits_for(run_module(self.module, self.inputs[rows]), self.targets[rows])
         return logits.flatten(0, -2).float(), self.targets[rows].flatten().to(logits.device)
 
+    def _log_odds(self, rows: slice) -> Tensor:
+        return log_odds(*self._scored(rows))
+
     def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
-        for taps, rows in self._batches(sites, inputs):
-            read = read_gradients(taps, lambda rows=rows: log_odds(*self._scored(rows)))  # type: ignore[misc]
+        taps = {site: _tap(self.module, site) for site in sites}
+        for rows in self._batches(len(inputs.mask)):
+            read = read_gradients(taps, partial(self._log_odds, rows))
             yield Batch({site: as_rows(x) for site, x in read.items()}, inputs.mask[rows])
 
     def attention(self, inputs: Inputs) -> Iterator[Tensor]:
@@ -190,8 +184,8 @@ class DataModule(Model):
         if self.targets is None:
             return {}
         hits = loss = 0.0
-        for start in range(0, len(self.inputs), self.batch_size):
-            logits, targets = self._scored(slice(start, start + self.batch_size))
+        for rows in self._batches(len(self.inputs)):
+            logits, targets = self._scored(rows)
             hits += (logits.argmax(-1) == targets).sum().item()
             loss += F.cross_entropy(logits.cpu().double(), targets.cpu(), reduction="sum").item()
         return {"accuracy": hits / self.targets.numel(), "loss": loss / self.targets.numel()}
