@@ -5,6 +5,7 @@ import importlib
 import click
 
 NAMES = (
+    "sweep",
     "grokking_step",
     "relu_sae",
     "topk_sae",

@@ -1,10 +1,8 @@
-"""Capture, against transformers' own forward pass on a model cut off after the same layer.
+"""Capture, against the time that its matrix products would take at the machine's measured rate.
 
-The peer gets each of the usual batch sizes, in the given order and sorted by length, and its best.
+That rate is the best of a large float32 product. Only real tokens count as work, not padding. The
+models have their published shapes and random weights, which cost the same.
 """
-
-import copy
-import pydoc_data.topics
 
 import numpy as np
 import torch
@@ -13,71 +11,58 @@ from probekit.adapters.huggingface.model import HuggingFaceModel
 from probekit.adapters.huggingface.sites import Sites
 from probekit.adapters.language.batches import padded
 
-import probekit
+from .timing import DEVICE, Comparison, timed
 
-from .timing import Comparison, timed
+LAYERS, REPEATS = 4, 3
+SMALL = {"vocab_size": 1000, "num_hidden_layers": LAYERS, "bos_token_id": 0, "eos_token_id": 0}
+MODELS = {
+    "Pythia-70M": transformers.GPTNeoXConfig(
+        hidden_size=512, num_attention_heads=8, intermediate_size=2048, **SMALL
+    ),
+    "Pythia-410M": transformers.GPTNeoXConfig(
+        hidden_size=1024, num_attention_heads=16, intermediate_size=4096, **SMALL
+    ),
+    "GPT-2": transformers.GPT2Config(**SMALL),
+    "SmolLM2-135M": transformers.LlamaConfig(
+        hidden_size=576,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        intermediate_size=1536,
+        **SMALL,
+    ),
+}
 
-MODELS = {"EleutherAI/pythia-70m": "layers", "openai-community/gpt2": "h"}
-LAYER, REPEATS = 3, 3
+
+def product_rate():
+    size = 2048 if DEVICE.type == "cpu" else 8192
+    a, b = torch.randn(2, size, size, device=DEVICE)
+    return 2 * size**3 / min(timed(lambda: a @ b.T)[0] for _ in range(10))
 
 
-def texts_of(lengths):
-    words = " ".join(pydoc_data.topics.topics.values()).split()
-    ends = np.cumsum(lengths)
-    return [" ".join(words[end - length : end]) for length, end in zip(lengths, ends, strict=True)]
-
-
-@torch.inference_mode()
-def plain(model, tokenizer, texts, size):
-    rows = []
-    for start in range(0, len(texts), size):
-        batch = tokenizer(texts[start : start + size], return_tensors="pt", padding=True)
-        rows.append(model(**batch, use_cache=False).last_hidden_state[batch["attention_mask"] > 0])
-    return torch.cat(rows)
+def operations(model, lengths):
+    """Of the blocks' weight matrices, and of causal attention's two products."""
+    matrices = sum(
+        w.numel() for name, w in model.named_parameters() if w.ndim == 2 and ".0." in name
+    )
+    attention = 2 * model.config.hidden_size * np.square(lengths).sum()
+    return LAYERS * (2 * matrices * lengths.sum() + attention)
 
 
 def comparisons():
-    random = np.random.default_rng(0)
+    random, scale = np.random.default_rng(0), 1 if DEVICE.type == "cpu" else 32
     inputs = {
-        "256 short texts": texts_of(random.integers(5, 12, 256)),
-        "48 mixed texts": texts_of(random.lognormal(3.5, 1, 48).clip(2, 300).astype(int)),
+        "sequences of 128": np.full(32 * scale, 128),
+        "mixed lengths": random.lognormal(3.5, 1, 48 * scale).clip(2, 400).astype(int),
     }
-    site = f"blocks.{LAYER}.hook_resid_post"
-    for ref, stack in MODELS.items():
-        model = transformers.AutoModelForCausalLM.from_pretrained(ref, dtype=torch.float32)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(ref)
-        tokenizer.pad_token = tokenizer.eos_token
-        cut = copy.deepcopy(model.base_model)
-        setattr(cut, stack, getattr(cut, stack)[: LAYER + 1])
-        cut.ln_f = cut.final_layer_norm = torch.nn.Identity()
-        for name, texts in inputs.items():
-            work = f"Capture: {ref.partition('/')[2]}, {name}"
-            ours, x = timed(
-                lambda: probekit.capture(model, texts, site, tokenizer=tokenizer), REPEATS
-            )
-            ordered = sorted(texts, key=len)
-            peers = [(texts, 1), (ordered, 8), (ordered, 32)]
-            best = min(peers, key=lambda peer: timed(lambda: plain(cut, tokenizer, *peer))[0])
-            theirs, y = timed(lambda: plain(cut, tokenizer, *best), REPEATS)
-            peer = (
-                f"transformers, {'sorted' if best[0] is ordered else 'unsorted'} batches of "
-                f"{best[1]}"
-            )
-            yield Comparison(
-                work,
-                peer,
-                ours,
-                theirs,
-                f"mean norm {x.norm(dim=1).mean():.4f}, {y.norm(dim=1).mean():.4f}",
-            )
-        reader, tokens = (
-            HuggingFaceModel(model, Sites(model)),
-            padded(tokenizer(texts)["input_ids"]),
-        )
-        four, one = (
-            timed(lambda sites=sites: sum(1 for _ in reader.activations(sites, tokens)), REPEATS)[0]
-            for sites in ([f"blocks.{n}.hook_resid_post" for n in range(LAYER + 1)], [site])
-        )
-        yield Comparison(
-            f"Four sites of {ref.partition('/')[2]}", "our deepest site alone", four, one, ""
-        )
+    sites = [f"blocks.{layer}.hook_resid_post" for layer in (1, LAYERS - 1)]
+    for name, config in MODELS.items():
+        model = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
+        reader = HuggingFaceModel(model, Sites(model))
+        for kind, lengths in inputs.items():
+            tokens = padded([random.integers(1000, size=n).tolist() for n in lengths])
+            rate = product_rate()
+            seconds, _ = timed(lambda: sum(1 for _ in reader.activations(sites, tokens)), REPEATS)
+            least = operations(model, lengths) / rate
+            work = f"Capture: {name}, {lengths.sum():,} tokens in {kind}"
+            peer = f"{rate / 1e9:,.0f} GFLOP/s"
+            yield Comparison(work, peer, seconds, least, f"{least / seconds:.0%} of that rate")

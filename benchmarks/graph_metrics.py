@@ -1,30 +1,15 @@
-"""All nine graph metrics against igraph. Each side starts from its own graph, already built."""
+"""All nine graph metrics against igraph and NetworKit. Each starts from its own graph, built."""
 
 import math
-import random
 
 import igraph
+import networkit
 import numpy as np
 
 import probekit
 
+from .peer_graphs import by_igraph, by_networkit
 from .timing import Comparison, timed
-
-
-def by_igraph(graph):
-    random.seed(0)
-    degrees, sizes = graph.degree(), graph.connected_components().sizes()
-    return {
-        "nodes": graph.vcount(),
-        "edges": graph.ecount(),
-        "density": graph.density(),
-        "avg_degree": np.mean(degrees),
-        "max_degree": max(degrees),
-        "components": len(sizes),
-        "largest_component": max(sizes),
-        "avg_clustering": graph.transitivity_avglocal_undirected(mode="zero"),
-        "modularity": graph.community_multilevel().modularity,
-    }
 
 
 def scores(samples, features, rank):
@@ -46,18 +31,28 @@ def sparse_graph(features):
 
 
 def compare(name, graph, repeats):
-    edges = graph.edges.tocoo()
-    peer = igraph.Graph(len(graph.features), np.column_stack([edges.row, edges.col]))
+    """With the faster of the two."""
+    edges, nodes = graph.edges.tocoo(), len(graph.features)
+    ends = edges.row.astype(np.uint64), edges.col.astype(np.uint64)
+    in_igraph, in_networkit = igraph.Graph(nodes, np.column_stack(ends)), networkit.Graph(nodes)
+    in_networkit.addEdges(ends)
     probekit.graph_metrics(graph)
     our_seconds, ours = timed(lambda: probekit.graph_metrics(graph), max(3, repeats))
-    peer_seconds, theirs = timed(lambda: by_igraph(peer), repeats)
+    peers = {
+        "igraph": timed(lambda: by_igraph(in_igraph), repeats),
+        "NetworKit": timed(lambda: by_networkit(in_networkit), repeats),
+    }
+    peer = min(peers, key=lambda peer: peers[peer][0])
+    peer_seconds, theirs = peers[peer]
     quality = f"modularity {ours.pop('modularity'):.4f}, {theirs.pop('modularity'):.4f}"
     np.testing.assert_allclose(list(ours.values()), list(theirs.values()))
     work = f"Nine metrics, {name}: {ours['nodes']:,} nodes, {ours['edges']:,} edges"
-    return Comparison(work, "igraph", our_seconds, peer_seconds, f"{quality}; the rest equal")
+    return Comparison(work, peer, our_seconds, peer_seconds, f"{quality}; the rest equal")
 
 
 def comparisons():
     yield compare("sparse", sparse_graph(512), 21)
     yield compare("sparse", sparse_graph(8192), 5)
-    yield compare("dense", dense_graph(6400), 1)
+    yield compare("sparse", sparse_graph(32768), 1)
+    yield compare("dense", dense_graph(1500), 3)
+    yield compare("dense", dense_graph(4500), 1)

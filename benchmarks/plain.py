@@ -25,16 +25,22 @@ class PlainTransformer(nn.Module):
 def plain_relu_sae(x, settings, seed):
     """The SAE and its last rate, from probekit's initial weights and order of batches."""
     generator = torch.Generator().manual_seed(seed)
-    encoder, encoder_bias, decoder, decoder_bias = initial_weights(settings, x.shape[1], generator)
+    weights = initial_weights(settings, x.shape[1], generator)
+    encoder, encoder_bias, decoder, decoder_bias = (w.to(x.device) for w in weights)
     trained = [encoder, decoder, *([encoder_bias, decoder_bias] if settings.biases else [])]
     optimizer = torch.optim.AdamW(
-        [w.requires_grad_() for w in trained], settings.rate, weight_decay=settings.decay
+        [w.requires_grad_() for w in trained],
+        settings.rate,
+        weight_decay=settings.decay,
+        fused=True,
     )
     patience = settings.patience or settings.epochs
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=patience)
     for _ in range(settings.epochs):
         losses = []
-        for rows in torch.randperm(len(x), generator=generator).split(settings.batch_size):
+        for rows in (
+            torch.randperm(len(x), generator=generator).to(x.device).split(settings.batch_size)
+        ):
             batch = x[rows]
             codes = F.linear(batch, encoder, encoder_bias).relu()
             loss = F.mse_loss(torch.addmm(decoder_bias, codes, decoder), batch)
@@ -44,7 +50,30 @@ def plain_relu_sae(x, settings, seed):
             if settings.clip:
                 nn.utils.clip_grad_norm_(trained, settings.clip)
             optimizer.step()
-            losses.append(loss.item())
-        schedule.step(sum(losses) / len(losses))
-    weights = Weights(*(w.detach() for w in (encoder, encoder_bias, decoder, decoder_bias)))
+            losses.append(loss.detach())
+        schedule.step(torch.stack(losses).mean().item())
+    weights = Weights(*(w.detach().cpu() for w in (encoder, encoder_bias, decoder, decoder_bias)))
     return SAE(weights), optimizer.param_groups[0]["lr"]
+
+
+class PlainTopK:
+    """The TopK SAE's step, by autograd."""
+
+    def __init__(self, weights, k):
+        self.k, self.weights = k, Weights(*(w.clone().requires_grad_() for w in weights))
+        self.optimizer = torch.optim.Adam(self.weights)
+        self.fired = torch.zeros(len(weights.encoder), dtype=torch.bool)
+
+    def __call__(self, x, rate):
+        encoder, encoder_bias, decoder, decoder_bias = self.weights
+        scores = F.linear(x, encoder, encoder_bias)
+        values, features = scores.topk(self.k)
+        codes = torch.zeros_like(scores).scatter(-1, features, values.relu())
+        self.optimizer.zero_grad()
+        ((codes @ decoder + decoder_bias - x).square().sum() / len(x)).backward()
+        with torch.no_grad():
+            decoder.grad -= (decoder.grad * decoder).sum(1, keepdim=True) * decoder
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
+            decoder /= decoder.norm(dim=1, keepdim=True)
+            self.fired |= (codes > 0).any(0)

@@ -1,40 +1,42 @@
-"""The paper's ReLU SAE over 8 seeds, against a plain torch loop, from the same initial weights."""
+"""The paper's ReLU SAE, against a plain torch loop, from the same initial weights."""
 
 import statistics
 
-from probekit.kernels import CPU, cores
+from probekit.kernels import cores
 from probekit.sae.quality import unexplained_variance
 from probekit.sae.settings import Relu
 from probekit.sae.training import train
 
 from .activations import sparse_mixture
 from .plain import plain_relu_sae
-from .timing import Comparison, timed
+from .timing import DEVICE, Comparison, timed
 
-SEEDS = range(8)
-# Every epoch is the same work, so a fifth of the paper's hundred gives the ratio.
-SETTINGS = Relu(epochs=20)
+# The width, samples, seeds and settings. Every epoch is the same work, so a few give the ratio.
+SHAPES = [(128, 1000, 8, Relu(epochs=20)), (320, 3000, 2, Relu(features=2500, epochs=10))]
 
 
-def comparisons():
-    x, held_out = sparse_mixture(2000, 128).split(1000)
+def compare(width, samples, seeds, settings):
+    x, held_out = sparse_mixture(2 * samples, width).split(samples)
 
-    def ours(settings=SETTINGS):
-        with cores() as lent:
-            return lent.map(lambda seed: train(x, settings, seed, CPU), SEEDS)
+    def ours(settings=settings):
+        with cores(DEVICE) as lent:
+            return lent.map(lambda seed: train(x, settings, seed, DEVICE), range(seeds))
 
-    def theirs(settings=SETTINGS):
-        return [plain_relu_sae(x, settings, seed)[0] for seed in SEEDS]
+    def theirs(settings=settings):
+        return [plain_relu_sae(x.to(DEVICE), settings, seed)[0] for seed in range(seeds)]
 
     ours(Relu(epochs=1)), theirs(Relu(epochs=1))
     seconds, saes = zip(timed(ours), timed(theirs), strict=True)
     errors = [
         statistics.fmean(unexplained_variance(sae, held_out) for sae in side) for side in saes
     ]
-    firing = saes[0][0].encode(x).gt(0).float().mean()
-    yield Comparison(
-        f"ReLU SAE: 8 seeds, 8,192 features ({firing:.0%} firing), {SETTINGS.epochs} epochs",
+    return Comparison(
+        f"ReLU SAE: width {width}, {settings.features:,} features, {seeds} seeds",
         "plain torch",
         *seconds,
         f"unexplained {errors[0]:.4f}, {errors[1]:.4f}",
     )
+
+
+def comparisons():
+    yield from (compare(*shape) for shape in SHAPES)

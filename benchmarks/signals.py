@@ -9,7 +9,7 @@ import click
 import torch
 
 from probekit.jobs import plan_work
-from probekit.measuring import open_run
+from probekit.opening import open_run
 from probekit.probing import features_of
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
@@ -30,10 +30,11 @@ def main(recipe, model, out):
     torch.set_num_threads(1)
     loaded = load_recipe(recipe, model)
     store = Store(loaded.folder(out) / "store")
-    _, run, placement, _, device = open_run(loaded, loaded.members[0], store)
+    opened = open_run(loaded, loaded.members[0], store)
+    run, placement, device = opened.run, opened.placement, opened.device
     visits = plan_visits(placement, run, run.checkpoints(Progress(quiet=True)), store)
-    placed = next(iter(placement.probes.values()))
-    jobs = [job for job in plan_work(placed, visits, store).jobs if not job.is_gaussian]
+    name, placed = next(iter(placement.probes.items()))
+    jobs = [job for job in plan_work(name, placed, visits, store).jobs if not job.is_gaussian]
     seeds = len(placed.probe.seeds)
     middle = len(jobs) // seeds // 3 * seeds
     job, before, beside = jobs[middle], jobs[middle + 1 - seeds], jobs[middle + 1]

@@ -4,6 +4,13 @@ import statistics
 import time
 from typing import NamedTuple
 
+import torch
+
+from probekit.device import choose_device
+
+# Both sides use a GPU if there is one.
+DEVICE = choose_device("auto")
+
 
 class Comparison(NamedTuple):
     work: str
@@ -25,5 +32,7 @@ def timed(work, repeats=1):
     for _ in range(repeats):
         start = time.perf_counter()
         result = work()
+        if DEVICE.type != "cpu":
+            torch.accelerator.synchronize()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds), result

@@ -1,82 +1,70 @@
-"""TopK SAE training against SAELens, with the same data, size, batch, rate and schedule.
+"""TopK SAE training to the held-out error of SAELens and of sparsify.
 
-It is timed twice: for the same steps, and for the fewest tenths of them that reach the same error.
+Each peer gets the best of several rates, and SAELens the faster of its two modes. We get our
+default rate, and the fewest tenths of the peer's steps that reach its error.
 """
 
-import contextlib
-import io
-
-import torch
-from sae_lens import TopKTrainingSAE, TopKTrainingSAEConfig
-from sae_lens.config import SAETrainerConfig
-from sae_lens.training.sae_trainer import SAETrainer
+import functools
 
 import probekit
-from probekit.sae import topk
+from probekit.sae.quality import unexplained_variance
 
-from .activations import sparse_mixture
-from .timing import Comparison, timed
+from .activations import real_activations, sparse_mixture
+from .peer_sae_lens import sae_lens, standardised, unexplained
+from .peer_sparsify import sparsify
+from .timing import DEVICE, Comparison, timed
 
-# width, features, k, batch size, steps
-SHAPES = [(128, 2048, 16, 512, 300), (384, 3072, 32, 512, 150), (1024, 4096, 32, 512, 100)]
-SAMPLES, HELD_OUT = 40_000, 2000
-
-
-def sae_lens(x, features, k, batch_size, steps, sparse):
-    torch.manual_seed(0)
-    width = x.shape[1]
-    sae = TopKTrainingSAE(
-        TopKTrainingSAEConfig(width, features, k=k, use_sparse_activations=sparse)
-    )
-    config = SAETrainerConfig(
-        total_training_samples=steps * batch_size,
-        train_batch_size_samples=batch_size,
-        lr=topk.RATE_TIMES_ROOT_WIDTH * width**-0.5,
-        lr_end=0,
-        lr_warm_up_steps=int(topk.WARM_UP_SHARE * steps),
-        lr_decay_steps=int(topk.COOL_DOWN_SHARE * steps),
-    )
-    batches = (x[torch.randint(len(x), (batch_size,))] for _ in range(steps))
-    with contextlib.redirect_stderr(io.StringIO()):
-        return SAETrainer(config, sae, batches).fit()
+# The source, features, k, steps and batch size. A width stands for synthetic data.
+CPU_SHAPES = [
+    (128, 2048, 16, 300, 512),
+    (320, 1200, 24, 300, 192),
+    ("EleutherAI/pythia-70m", 4096, 32, 150, 512),
+]
+GPU_SHAPES = [(128, 512, 8, 1000, 256), (768, 6144, 32, 500, 1024), (1024, 32768, 64, 300, 4096)]
+SAMPLES, HELD_OUT = (30_000 if DEVICE.type == "cpu" else 200_000), 2000
+RATES = (2e-3, 6e-3, 2e-2)
 
 
-@torch.no_grad()
-def unexplained(sae, x):
-    return ((sae.decode(sae.encode(x)) - x).square().sum() / (x - x.mean(0)).square().sum()).item()
+def compare(source, features, k, steps, batch_size):
+    make = sparse_mixture if isinstance(source, int) else real_activations
+    x, held_out = standardised(*make(SAMPLES + HELD_OUT, source).split(SAMPLES))
+    there, held_out_there = x.to(DEVICE), held_out.to(DEVICE)
 
+    def by_sae_lens(steps, rate, sparse):
+        seconds, sae = timed(
+            lambda: sae_lens(there, features, k, steps, batch_size, rate, 0, sparse)
+        )
+        return unexplained(sae(held_out_there), held_out_there), seconds
 
-def compare(width, features, k, batch_size, steps):
-    x, held_out = sparse_mixture(SAMPLES + HELD_OUT, width).split(SAMPLES)
+    def by_sparsify(steps, rate):
+        seconds, sae = timed(lambda: sparsify(there, features, k, steps, batch_size, rate))
+        return unexplained(sae(held_out_there).sae_out, held_out_there), seconds
 
-    def theirs(steps, sparse):
-        return timed(lambda: sae_lens(x, features, k, batch_size, steps, sparse))
-
+    @functools.cache
     def ours(steps):
-        return timed(lambda: probekit.train_sae(x, features, k, steps, batch_size, device="cpu"))
+        seconds, sae = timed(lambda: probekit.train_sae(x, features, k, steps, batch_size))
+        return unexplained_variance(sae, held_out), seconds
 
-    ours(2), theirs(2, False), theirs(2, True)
-    # SAELens has a dense and a sparse mode; it gets whichever is faster here.
-    sparse = min((False, True), key=lambda sparse: theirs(6, sparse)[0])
-    peer_seconds, peer_sae = theirs(steps, sparse)
-    target = unexplained(peer_sae, held_out)
-
-    def row(work, our_steps):
-        seconds, sae = ours(our_steps)
-        error = unexplained(sae, held_out)
-        peer = f"SAELens, {'sparse' if sparse else 'dense'}"
-        quality = f"unexplained {error:.3f}, {target:.3f}"
-        return Comparison(work, peer, seconds, peer_seconds, quality), error
-
-    name = f"TopK SAE: width {width:,}, {features:,} features, k {k}"
-    yield row(f"{name}, {steps} batches of {batch_size}", steps)[0]
-    for fewer in (steps * tenths // 10 for tenths in range(1, 11)):
-        comparison, error = row(f"The same, to the peer's error: {fewer} batches", fewer)
-        if error <= target:
-            yield comparison
-            return
+    ours(5), by_sparsify(2, None), by_sparsify(2, 1e-3)
+    by_sae_lens(2, 1e-3, False), by_sae_lens(2, 1e-3, True)
+    sparse = min((False, True), key=lambda sparse: by_sae_lens(10, 1e-3, sparse)[1])
+    peers = {
+        "SAELens": min((*by_sae_lens(steps, rate, sparse), rate) for rate in RATES),
+        "sparsify": min((*by_sparsify(steps, rate), rate or "auto") for rate in (None, *RATES)),
+    }
+    data = "synthetic" if isinstance(source, int) else source.partition("/")[2]
+    work = f"TopK SAE: {data}, width {x.shape[1]:,}, {features:,} features, k {k}"
+    for peer, (target, seconds, rate) in peers.items():
+        tenths = [steps * n // 10 for n in range(1, 21)]
+        fewest = next((each for each in tenths if ours(each)[0] <= target), tenths[-1])
+        error, our_seconds = ours(fewest)
+        quality = (
+            f"unexplained {error:.3f}, {target:.3f}; {fewest} steps, {steps} at rate {rate}; "
+            f"{seconds / ours(steps)[1]:.1f}x at equal steps"
+        )
+        yield Comparison(work, peer, our_seconds, seconds, quality)
 
 
 def comparisons():
-    for shape in SHAPES:
+    for shape in CPU_SHAPES if DEVICE.type == "cpu" else GPU_SHAPES:
         yield from compare(*shape)

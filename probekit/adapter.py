@@ -16,6 +16,7 @@ from pydantic import Field
 from probekit.errors import ProbekitError, suggestion
 from probekit.selection import Selection
 from probekit.settings import Settings
+from probekit.stamps import CannotTell
 from probekit.stats.settings import PLAIN_PROBE, CapabilityKind
 
 if TYPE_CHECKING:
@@ -113,6 +114,8 @@ class Run(Protocol):
     own_signals: Collection[str] = ()
     notes: Sequence[str] = ()
     """What the user should know about how the run was read."""
+    is_stamped: bool = True
+    """False if it reads something that its adapter's `stamp` leaves out."""
 
     @property
     def capabilities(self) -> Mapping[str, CapabilityKind]:
@@ -164,7 +167,10 @@ class Run(Protocol):
         return nullcontext()
 
     def load(self, checkpoint: Checkpoint) -> Model:
-        """Raises `Fault` if this checkpoint alone is unusable."""
+        """Raises `Fault` if this checkpoint alone is unusable.
+
+        On a cluster, `checkpoints` was called in another process.
+        """
 
 
 class SeriesSettings(Settings):
@@ -182,6 +188,10 @@ class SeriesSettings(Settings):
     """The log's step column, if its name doesn't show it."""
 
 
+def _cannot_tell(settings: SeriesSettings) -> object:
+    raise CannotTell
+
+
 @dataclass(frozen=True)
 class Adapter:
     settings: type[SeriesSettings]
@@ -196,6 +206,12 @@ class Adapter:
     """How sure it is of a `model` block that names no adapter. The highest above 0 gets it."""
     seed_keys: tuple[str, ...] = ()
     """What a study's seeds set, as dotted keys."""
+    stamp: Callable[[Any], object] = _cannot_tell
+    """Takes settings, and gives plain values that change if anything that they name does.
+
+    With it, a finished run returns at once. It must import nothing heavy, and may raise
+    `CannotTell`.
+    """
 
 
 @functools.cache

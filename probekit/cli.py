@@ -83,6 +83,9 @@ def main() -> None:
 @set_option
 @examples_option
 @click.option("--dry-run", is_flag=True, help="Show the work, disk and downloads ahead, and stop.")
+@click.option("--ray", metavar="ADDRESS", help="Use a Ray cluster: local, auto or HOST:PORT.")
+@click.option("--task-cpus", type=int, help="With --ray, each task's cores.  [default: 1]")
+@click.option("--task-gpus", type=float, help="Its share of a GPU.  [default: 1, if there are any]")
 def run(
     recipe: str,
     model: str | None,
@@ -90,23 +93,28 @@ def run(
     changes: tuple[str, ...],
     no_examples: bool,
     dry_run: bool,
+    **cluster: Any,
 ) -> None:
     """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
+    from probekit.cluster import cluster_settings
+    from probekit.receipts import receipt_in
     from probekit.recipe import load_recipe
 
     with _plain_errors():
-        loaded = load_recipe(
-            recipe, model, _overrides(changes) | ({"examples": False} if no_examples else {})
-        )
+        overrides = _overrides(changes) | ({"examples": False} if no_examples else {})
+        loaded, ray = load_recipe(recipe, model, overrides), cluster_settings(**cluster)
+        receipt = receipt_in(folder := loaded.folder(out))
+        if dry_run:
+            from probekit.estimate import estimate_recipe
 
-        from probekit.estimate import estimate_recipe
-        from probekit.pipeline import run_recipe
-        from probekit.progress import Progress
+            click.echo(estimate_recipe(loaded, folder))
+        elif receipt and receipt.stamp and receipt.stamp == loaded.stamp(folder):
+            click.echo(receipt.summary)
+        else:
+            from probekit.pipeline import run_recipe
+            from probekit.progress import Progress
 
-        folder = loaded.folder(out)
-        click.echo(
-            estimate_recipe(loaded, folder) if dry_run else run_recipe(loaded, folder, Progress())
-        )
+            click.echo(run_recipe(loaded, folder, Progress(), ray))
 
 
 @main.command(epilog="Example: probekit analyze log.csv --target eval/accuracy")

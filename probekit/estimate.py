@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from probekit.adapter import Checkpoint
 from probekit.jobs import plan_work
-from probekit.measuring import Opened, open_run
+from probekit.opening import Opened, open_run
 from probekit.progress import Progress
 from probekit.recipe import Recipe
 from probekit.report.publish import check_folder
@@ -72,7 +72,7 @@ def _add(ahead: Estimate, opened: Opened, store: Store) -> None:
     widths = run.sites()
     floats: dict[Entry, int] = {}
     for name, placed in opened.placement.probes.items():
-        probe, work = placed.probe, plan_work(placed, visits, store)
+        probe, work = placed.probe, plan_work(name, placed, visits, store)
         # A raw module path has no known width before the model runs; the widest site stands in.
         width = widths.get(placed.capture.site, max(widths.values(), default=0))
         sets = [

@@ -11,6 +11,13 @@ from probekit.errors import Fault
 # A shard that two neighbours share was copied. One that stays for longer, at either end of the
 # series, holds frozen layers.
 FROZEN_CHECKPOINTS = 3
+MOST_LISTED = 10
+
+
+def listed_faults(run: str, faults: Mapping[int, str]) -> str:
+    """The message for a run whose every checkpoint is faulty."""
+    lines = [f"  step {step:,}: {faults[step]}" for step in sorted(faults)[:MOST_LISTED]]
+    return "\n".join([f"{run} has no usable checkpoint:", *lines])
 
 
 def fingerprint(module: torch.nn.Module) -> str:
@@ -49,8 +56,8 @@ def repeats(
         if places[0] > 0 and _is_frozen(places, len(sharded)):
             notes.append(
                 f"{name} stops changing at step {sharded[places[0]].step:,}, and is taken for "
-                "frozen "
-                "layers. If none were frozen, end the series there with model.checkpoints.last."
+                "frozen layers. If none were frozen, end the series there with "
+                "model.checkpoints.last."
             )
         if not _is_frozen(places, len(sharded)):
             for place in places[1:]:

@@ -71,16 +71,22 @@ def _check_called(taps: Mapping[str, Tap], read: Mapping[str, Tensor]) -> None:
 def read_sites(taps: Mapping[str, Tap], forward: Callable[[], object]) -> dict[str, Tensor]:
     """Each site's tensor, as float32 on the CPU, from one call of `forward`. Leaves no hook."""
     read: dict[str, Tensor] = {}
+    gpus: set[torch.device] = set()
 
     def keep(site: str, tensor: Tensor) -> None:
         if site not in read:
             # A copy, since later layers may work in place; after the last site, none runs.
-            read[site] = tensor.to("cpu", torch.float32, copy=len(read) + 1 < len(taps))
+            copy = len(read) + 1 < len(taps)
+            # A copy from a GPU that doesn't block goes to pinned memory, which is far quicker.
+            read[site] = tensor.to("cpu", torch.float32, non_blocking=tensor.is_cuda, copy=copy)
+            gpus.update([tensor.device] if tensor.is_cuda else [])
         if len(read) == len(taps):
             raise _AllRead
 
     with _tapped(taps, keep), suppress(_AllRead):
         forward()
+    for gpu in gpus:
+        torch.cuda.synchronize(gpu)
     _check_called(taps, read)
     return read
 

@@ -1,6 +1,6 @@
 """Each probe's samples, SAEs and graphs, named as entries of the store."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -58,9 +58,18 @@ class Job(NamedTuple):
 class Work(NamedTuple):
     """One probe's jobs, by step, then seed."""
 
+    name: str
+    placed: Placed
     jobs: list[Job]
     constant_steps: list[int]
     """Where every sample is the same, so that there are no features to find."""
+
+    @property
+    def steps(self) -> list[int]:
+        return list(dict.fromkeys(job.step for job in self.jobs))
+
+    def at(self, steps: Collection[int]) -> "Work":
+        return self._replace(jobs=[job for job in self.jobs if job.step in steps])
 
     @property
     def unmeasured(self) -> set[Entry]:
@@ -71,7 +80,7 @@ class Work(NamedTuple):
         return {job.sae for job in self.jobs if not job.metrics.done and not job.sae.done}
 
 
-def plan_work(placed: Placed, visits: Sequence[Visit], store: Store) -> Work:
+def plan_work(name: str, placed: Placed, visits: Sequence[Visit], store: Store) -> Work:
     """A sample that is an attention sink at any checkpoint is left out at all of them."""
     probe, site = placed.probe, placed.capture.site
     visits = [visit for visit in visits if placed.capture in visit.captures]
@@ -106,4 +115,4 @@ def plan_work(placed: Placed, visits: Sequence[Visit], store: Store) -> Work:
                 job = Job(probe, site, step, seed, source is not own, source, pulls, sae, sae)
                 inputs = sae.key, source.entry.key, seed, probe.graph, job.shuffles
                 jobs.append(job._replace(metrics=store.entry("metrics", build.VERSION, *inputs)))
-    return Work(jobs, constant)
+    return Work(name, placed, jobs, constant)

@@ -5,8 +5,8 @@ recipe -> runs -> checkpoints -> samples -> SAE (x seeds) -> graph -> metrics ->
 one table -> statistics -> report
 """
 
-import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ import joblib
 import pandas as pd
 import torch
 
+from probekit.cluster import Cluster, ClusterSettings, cluster_settings, joined
 from probekit.device import choose_device
 from probekit.errors import Fault, ProbekitError, at
+from probekit.files import PathLike
 from probekit.forecast.evaluation import Evaluation
 from probekit.forecast.held_out import fit_and_score
-from probekit.measuring import Measured, measure_run, open_run
+from probekit.measuring import Measured, measure_run
+from probekit.opening import open_run
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe, load_recipe
 from probekit.record import record_of
@@ -28,46 +31,53 @@ from probekit.run_result import RunResult
 from probekit.stats.findings import Evidence, find
 from probekit.store import Store
 
-PathLike = str | os.PathLike[str]
-
 
 def _measure_member(
-    recipe: Recipe, member: Member, store: Store, is_first: bool
+    recipe: Recipe, member: Member, store: Store, is_first: bool, cluster: Cluster | None = None
 ) -> Measured | Fault:
     """In a study, a run with nothing usable is named and the rest go on."""
     with at(f'run "{member.name}"'):
         try:
-            return measure_run(recipe, member, store, Progress(quiet=True), is_first)
+            return measure_run(recipe, member, store, Progress(quiet=True), is_first, cluster)
         except Fault as fault:
             return fault
 
 
 def _measure_study(
-    recipe: Recipe, store: Store, device: torch.device, progress: Progress
+    recipe: Recipe, store: Store, device: torch.device, cluster: Cluster | None
 ) -> Iterator[Measured | Fault]:
-    # A model that we train is small, and a process to each core is the fastest way to train many.
-    # The user's own may be large, so they are read one at a time.
-    are_small = all(member.model.ref is None for member in recipe.members)
-    workers = (
-        min(torch.get_num_threads(), len(recipe.members))
-        if are_small and device.type == "cpu"
-        else 1
-    )
+    """A model that we train is small, so each core takes a run. The user's own may be large."""
+    members = recipe.members
+    are_small = all(member.model.ref is None for member in members)
     if are_small:
-        for member in {member.config: member for member in recipe.members}.values():
-            open_run(recipe, member, store)
-    shared = recipe.without_members()
-    tasks = (
-        joblib.delayed(_measure_member)(shared, member, store, member is recipe.members[0])
-        for member in recipe.members
-    )
-    with (
-        joblib.parallel_config("loky", inner_max_num_threads=1),
-        progress.bar(f"Study of {len(recipe.members):,} runs", len(recipe.members)) as bar,
-    ):
-        for each in joblib.Parallel(workers, return_as="generator", batch_size=1)(tasks):
+        for member in {member.config: member for member in members}.values():
+            open_run(recipe.on(str(device)), member, store)
+    by_run = cluster and (are_small or len(members) >= cluster.slots)
+    shared = recipe.on(cluster.device if cluster and by_run else str(device))
+    calls = [(shared, member, store, member is members[0]) for member in members]
+    if cluster and by_run:
+        yield from cluster.map(_measure_member, calls)
+    elif are_small and device.type == "cpu":
+        workers = min(torch.get_num_threads(), len(members))
+        with joblib.parallel_config("loky", inner_max_num_threads=1):
+            parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
+            yield from parallel(joblib.delayed(_measure_member)(*call) for call in calls)
+    else:
+        yield from (_measure_member(*call, cluster) for call in calls)
+
+
+def _measure(
+    recipe: Recipe, store: Store, device: torch.device, progress: Progress, cluster: Cluster | None
+) -> list[Measured | Fault]:
+    if recipe.blocks.study is None:
+        here = recipe.on(str(device))
+        return [measure_run(here, recipe.members[0], store, progress, True, cluster)]
+    found = []
+    with progress.bar(f"Study of {len(recipe.members):,} runs", len(recipe.members)) as bar:
+        for each in _measure_study(recipe, store, device, cluster):
+            found.append(each)
             bar.advance()
-            yield each
+    return found
 
 
 def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
@@ -95,21 +105,18 @@ def _joined(runs: list[Measured], failed: list[Fault]) -> Evidence:
     )
 
 
-def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
+def run_recipe(
+    recipe: Recipe, out: Path, progress: Progress, ray: ClusterSettings | None = None
+) -> RunResult:
     check_folder(out)
-    store = Store(out / "store")
+    store, stamp = Store(out / "store"), recipe.stamp(out)
     with at(recipe.source):
-        device = choose_device(recipe.blocks.device)
-    if recipe.blocks.study is None:
-        found: list[Measured | Fault] = [
-            measure_run(recipe, recipe.members[0], store, progress, with_stories=True)
-        ]
-    else:
-        found = list(_measure_study(recipe, store, device, progress))
-    runs, failed = (
-        [e for e in found if isinstance(e, Measured)],
-        [e for e in found if isinstance(e, Fault)],
-    )
+        # A cluster's GPUs are all left to its tasks.
+        device = choose_device("cpu" if ray else recipe.blocks.device)
+    with joined(ray, store, recipe.blocks.device) if ray else nullcontext() as cluster:
+        found = _measure(recipe, store, device, progress, cluster)
+    runs = [each for each in found if isinstance(each, Measured)]
+    failed = [each for each in found if isinstance(each, Fault)]
     if not runs:
         raise failed[0]
     _check_spacing(recipe, runs)
@@ -126,7 +133,10 @@ def run_recipe(recipe: Recipe, out: Path, progress: Progress) -> RunResult:
         progress.say("Fitting and scoring forecasters.")
         forecaster, scores = fit_and_score(findings.evidence, recipe.blocks.analysis, wanted)
         result = replace(result, forecaster=forecaster, forecast=Evaluation(scores, out))
-    result.write(record_of(recipe, runs, device))
+    # A fault may pass, so a run that met one is looked at afresh each time.
+    is_final = not (failed or findings.evidence.faults) and all(each.is_stamped for each in runs)
+    record = record_of(recipe, runs, cluster.device if cluster else device)
+    result.write(record, stamp if is_final else None)
     return result
 
 
@@ -137,10 +147,15 @@ def run(
     out: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
+    ray: str | None = None,
+    task_cpus: int | None = None,
+    task_gpus: float | None = None,
 ) -> RunResult:
     """Runs or resumes a recipe: a path, the name of one that ships, or a mapping.
 
     `model` points it at other checkpoints, and `overrides` sets dotted keys, as `--set` does.
+    `ray` is `local`, `auto` or a cluster's `HOST:PORT`.
     """
     loaded = load_recipe(recipe, model, overrides)
-    return run_recipe(loaded, loaded.folder(out), Progress(quiet=not progress))
+    settings = cluster_settings(ray, task_cpus, task_gpus)
+    return run_recipe(loaded, loaded.folder(out), Progress(quiet=not progress), settings)

@@ -1,5 +1,6 @@
 """Reads a recipe: YAML, then `--set` and `--model`, then validation. Imports no torch."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -14,10 +15,14 @@ from ruamel.yaml.error import YAMLError
 
 from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapter
 from probekit.errors import ProbekitError, at, suggestion
+from probekit.files import PathLike
 from probekit.probe import Probe
+from probekit.sae.settings import Pretrained
 from probekit.settings import Settings, validated
 from probekit.signals import DEFAULT, SignalNames
+from probekit.stamps import CannotTell, stamp_of
 from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
+from probekit.store import digest
 from probekit.study import Study
 
 MAX_BYTES = 100_000
@@ -76,11 +81,31 @@ class Recipe:
     blocks: Blocks
     members: list[Member]
 
-    def without_members(self) -> "Recipe":
-        """What a worker needs, besides its own member."""
-        return replace(self, members=[], blocks=self.blocks.model_copy(update={"study": None}))
+    def on(self, device: str) -> "Recipe":
+        """For a worker, which gets its own member beside it."""
+        blocks = self.blocks.model_copy(update={"study": None, "device": device})
+        return replace(self, members=[], blocks=blocks)
 
-    def folder(self, out: str | os.PathLike[str] | None) -> Path:
+    def stamp(self, out: Path) -> str | None:
+        """It changes with any setting, and with any file that one names. None if it can't tell."""
+        named = [name.rpartition(":")[0] for name in self.blocks.signals if ":" in name]
+        if not all(home.lower().endswith(".py") for home in named):
+            return None
+        named += [
+            probe.sae.source
+            for probe in self.blocks.probes.values()
+            if isinstance(probe.sae, Pretrained)
+        ]
+        named += [member.model.curve for member in self.members if member.model.curve]
+        try:
+            models = [find_adapter(member.adapter).stamp(member.model) for member in self.members]
+            stamps = [stamp_of(path) for path in named]
+        except CannotTell:
+            return None
+        # The order of probes and of runs shows in the results, and `digest` would ignore it.
+        return digest(json.dumps(self.resolved()), str(out), models, stamps)
+
+    def folder(self, out: PathLike | None) -> Path:
         """`out`, or by default `runs/<recipe>`, with the name of any `--model` added."""
         return Path("runs", self.label) if out is None else Path(out).expanduser()
 
@@ -108,7 +133,7 @@ def shipped_recipes() -> dict[str, Path]:
     return {file.stem: file for file in sorted(Path(str(files("probekit.recipes"))).glob("*.yaml"))}
 
 
-def _read(recipe: str | os.PathLike[str]) -> tuple[str, Any]:
+def _read(recipe: PathLike) -> tuple[str, Any]:
     path = Path(recipe).expanduser()
     if not path.is_file():
         shipped = shipped_recipes()
@@ -187,8 +212,8 @@ def _check_forecast(forecast: Forecast, members: list[Member], source: str) -> N
 
 
 def load_recipe(
-    recipe: str | os.PathLike[str] | Mapping[str, Any],
-    model: str | os.PathLike[str] | None = None,
+    recipe: PathLike | Mapping[str, Any],
+    model: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """From a path, the name of a recipe that ships, or a mapping. `overrides` has dotted keys."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from probekit.curves.trainer_state import latest_state
 from probekit.errors import ProbekitError
-from probekit.files import write_atomically
-from probekit.measuring import open_run
+from probekit.files import PathLike, write_atomically
+from probekit.opening import open_run
 from probekit.placing import offered_signals
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
@@ -44,8 +44,8 @@ probes:
 """
 CURVE = "  # curve: log.csv # A training log, whose curves are joined by step.\n"
 READING = (
-    "  # text: my-text.txt # By default, the prose and code that ship with Python.\n  # tasks: "
-    "{quiz: quiz.jsonl} # Questions with answers, scored at each checkpoint.\n"
+    "  # text: my-text.txt # By default, the prose and code that ship with Python.\n"
+    "  # tasks: {quiz: quiz.jsonl} # Questions with answers, scored at each checkpoint.\n"
 )
 
 
@@ -55,8 +55,8 @@ def _flow(value: object) -> str:
 
 
 def init(
-    ref: str | os.PathLike[str],
-    out: str | os.PathLike[str] = "recipe.yaml",
+    ref: PathLike,
+    out: PathLike = "recipe.yaml",
     overrides: Mapping[str, Any] | None = None,
 ) -> Path:
     """Looks at a Hub id or a folder, and writes a recipe for it, with its schema beside it."""
@@ -72,7 +72,8 @@ def init(
         changes.setdefault("model.curve", os.fspath(ref))
     recipe = load_recipe("checkpoints", ref, changes)
     member = recipe.members[0]
-    _, run, placement, log, _ = open_run(recipe, member, Store(recipe.folder(None) / "store"))
+    opened = open_run(recipe, member, Store(recipe.folder(None) / "store"))
+    run, placement, log = opened.run, opened.placement, opened.log
     checkpoints = run.checkpoints(Progress(quiet=True))
     probe, (site, *_), _, _ = placement.probes["sparse"]
     capabilities = [*run.capabilities, *map(str, log.names if log else ())]

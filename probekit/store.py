@@ -7,6 +7,7 @@ is whole or absent. Resuming, changing one setting and sharing a folder all foll
 import functools
 import hashlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -116,6 +117,12 @@ class Entry:
 @dataclass(frozen=True)
 class Store:
     root: Path
+
+    def refresh(self) -> None:
+        """Makes other machines' new entries visible: NFS looks afresh at a folder when it opens."""
+        for stage in self.root.iterdir():
+            if stage.is_dir():
+                os.scandir(stage).close()
 
     def entry(self, stage: str, version: int, *inputs: object) -> Entry:
         """Raise a stage's `version` whenever the same inputs would give other numbers."""

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import probekit
+from probekit.device import choose_device
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +17,12 @@ def real_data():
     if not folder:
         pytest.skip("PROBEKIT_TEST_DATA doesn't name the folder of other people's data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def device():
+    """A GPU if there is one. Without, the GPU's code runs on the CPU."""
+    return choose_device("auto")
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from probekit.adapter import Adapter, Run
+from probekit.stamps import stamp_of
 
 from .settings import GrokkingSettings
 
@@ -18,4 +19,9 @@ def _open(settings: GrokkingSettings, store: "Store", device: "torch.device") ->
     return GrokkingRun(settings, store, device)
 
 
-ADAPTER = Adapter(GrokkingSettings, _open, seed_keys=("model.training.seed",))
+ADAPTER = Adapter(
+    GrokkingSettings,
+    _open,
+    seed_keys=("model.training.seed",),
+    stamp=lambda settings: settings.ref and stamp_of(settings.ref),
+)

@@ -77,6 +77,7 @@ class GrokkingRun(Run):
         trajectory = settings.task, settings.architecture, settings.training
         self.training = store.entry("training", trainer.VERSION, *trajectory)
         self.files: dict[int, Path] = {}
+        """The user's own checkpoints, if any."""
         if settings.ref is None:
             task = settings.task
             size = {"parity": f"of-{task.bits}", "permutation": f"of-{task.size}"}.get(
@@ -84,10 +85,8 @@ class GrokkingRun(Run):
             )
             self.name = f"{task.operation}-{size}-seed-{settings.training.seed}"
         else:
-            self.name, self.files = (
-                Path(settings.ref).expanduser().resolve().name,
-                files_by_step(settings),
-            )
+            self.name = Path(settings.ref).expanduser().resolve().name
+            self.files = files_by_step(settings)
 
     @property
     def capabilities(self) -> Mapping[str, CapabilityKind]:
@@ -168,10 +167,11 @@ class GrokkingRun(Run):
                     f"Training, to step {fit.end:,} at most", max(0, fit.end - fit.step)
                 ) as bar:
                     fit.train(bar.advance)
-        if self.settings.ref is None:
-            steps = self._chosen(self._trained()[1])
-            self.files = {step: trainer.checkpoint_path(self.training.path, step) for step in steps}
-        return checkpoints_of(self.files)
+        steps = self.files or self._chosen(self._trained()[1])
+        return checkpoints_of({step: self._file(step) for step in steps})
+
+    def _file(self, step: int) -> Path:
+        return self.files.get(step) or trainer.checkpoint_path(self.training.path, step)
 
     def own_signal(self, name: str, checkpoints: Sequence[Checkpoint]) -> Sequence[OwnSignal]:
         def final() -> GrokkingModel:
@@ -182,5 +182,5 @@ class GrokkingRun(Run):
 
     def load(self, checkpoint: Checkpoint) -> GrokkingModel:
         module = build(self.settings)
-        load_weights(module, self.files[checkpoint.step], self.settings)
+        load_weights(module, self._file(checkpoint.step), self.settings)
         return GrokkingModel(module.to(self.device), self.settings.task, self.examples)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch import Tensor
 
+from probekit.cuda import Replayed
 from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.kernels import cores, spans
@@ -76,7 +79,12 @@ class Trainer:
         self.examples, self.model = examples_of(settings), build(settings).to(device)
         self.parameters = list(self.model.parameters())
         self.optimizer = torch.optim.AdamW(
-            self.parameters, training.rate, training.betas, weight_decay=training.decay, fused=True
+            self.parameters,
+            training.rate,
+            training.betas,
+            weight_decay=training.decay,
+            fused=True,
+            capturable=device.type == "cuda",
         )
         self.step, self.accuracies = read_progress(folder)
         if self.step:
@@ -102,11 +110,15 @@ class Trainer:
                 yield at_once
             return
         with gradient_of(model, examples) as backward:
+            # A recording can't change its decay, so each decay has its own.
+            @cache
+            def update_with(decay: float) -> Replayed[None]:
+                return Replayed(partial(self._update, backward, decay), model.embedding.device)
 
             def one_by_one(count: int) -> None:
                 for rate, decay in self._schedule(count).tolist():
-                    self.optimizer.param_groups[0].update(lr=rate, weight_decay=decay)
-                    self.update(backward)
+                    update_with(decay)(rate)
+                self.step += count
 
             yield one_by_one
 
@@ -127,14 +139,13 @@ class Trainer:
                 self._save()
 
     @torch.enable_grad()
-    def update(self, backward: Callable[[], None]) -> None:
-        """One optimizer step."""
+    def _update(self, backward: Callable[[], None], decay: float, rate: Tensor | float) -> None:
+        self.optimizer.param_groups[0].update(lr=rate, weight_decay=decay)
         self.optimizer.zero_grad()
         backward()
         if self.settings.training.clip is not None:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.training.clip)
         self.optimizer.step()
-        self.step += 1
 
     def _schedule(self, count: int) -> NDArray[np.float64]:
         """The rate and the decay of each of the next steps."""

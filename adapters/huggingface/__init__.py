@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from probekit.adapter import Adapter, Batch, Run
 
 from .settings import HuggingFaceSettings
+from .stamp import stamp
 
 if TYPE_CHECKING:
     import torch
@@ -33,4 +34,5 @@ ADAPTER = Adapter(
     _capture,
     claim=lambda given: bool(given.get("ref") or "training" in given),
     seed_keys=("model.training.seed",),
+    stamp=stamp,
 )

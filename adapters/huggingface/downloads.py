@@ -5,9 +5,10 @@ the user's Hugging Face cache already has are read from there.
 """
 
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Thread
 
@@ -18,6 +19,8 @@ from probekit.errors import ProbekitError
 
 from .hub import Revision
 from .snapshot import Weights
+
+WAIT_SECONDS = 1
 
 
 def _bytes_in(folder: Path) -> int:
@@ -66,20 +69,25 @@ class Downloads:
 
     def _make_room(self, folder: Path, size: int) -> bool:
         """Evicts the oldest downloads that no run is using, if that makes `size` fit."""
-        others = [each for each in folder.parent.glob("[!.]*") if each != folder]
-        sizes = {each: _bytes_in(each) for each in sorted(others, key=lambda e: e.stat().st_mtime)}
-        # What is still to be read is the last to go.
-        wanted = {self._folder(weights) for weights in self._expected}
-        for each in sorted(sizes, key=wanted.__contains__):
-            if sum(sizes.values()) + size <= self.budget:
-                break
-            try:
-                with self._lock(each).acquire(blocking=False):
+        with FileLock(folder.parent / ".locks" / "room"), ExitStack() as idle:
+            sizes, taken = {}, size
+            for each in folder.parent.glob("[!.]*"):
+                try:
+                    if each != folder:
+                        idle.enter_context(self._lock(each).acquire(blocking=False))
+                        sizes[each] = _bytes_in(each)
+                except Timeout:
+                    # It may still be growing, to about the size of any other of the series.
+                    taken += size
+            # What is still to be read is the last to go.
+            wanted = {self._folder(weights) for weights in self._expected}
+            for each in sorted(sizes, key=lambda each: (each in wanted, each.stat().st_mtime)):
+                if taken <= self.budget < taken + sum(sizes.values()):
                     shutil.rmtree(each)
                     del sizes[each]
-            except Timeout:
-                continue
-        return sum(sizes.values()) + size <= self.budget
+            if taken <= self.budget:
+                folder.mkdir(exist_ok=True)
+            return taken <= self.budget
 
     def _start(self, weights: Weights, folder: Path, is_needed: bool) -> None:
         revision, lock = _to_fetch(weights), self._lock(folder)
@@ -89,11 +97,13 @@ class Downloads:
             lock.acquire(blocking=is_needed)
         except Timeout:
             return
-        if not self._make_room(folder, _size(weights)):
+        while not self._make_room(folder, _size(weights)):
             lock.release()
-            if is_needed:
-                raise ProbekitError("another run's downloads fill model.disk_budget; raise it")
-            return
+            if not is_needed:
+                return
+            # Other workers' downloads fill the budget, until they have been read.
+            time.sleep(WAIT_SECONDS)
+            lock.acquire()
         self._held[folder] = lock
         fetched = self._fetches[folder] = Future()
 

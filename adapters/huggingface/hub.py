@@ -122,10 +122,14 @@ def commits_by_name(repo: str) -> dict[str, str]:
     return {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
 
 
+def commit_of(repo: str, name: str) -> str:
+    return str(_ask(repo, lambda: HfApi().model_info(repo, revision=name)).sha)
+
+
 def one_revision(repo: str, name: str) -> Snapshot:
     """If the Hub is out of reach, what the cache holds of it."""
     try:
-        info = _ask(repo, lambda: HfApi().model_info(repo, revision=name))
+        commit = commit_of(repo, name)
     except Unreachable as error:
         try:
             config = huggingface_hub.hf_hub_download(
@@ -134,7 +138,7 @@ def one_revision(repo: str, name: str) -> Snapshot:
         except LocalEntryNotFoundError:
             raise error from error.__cause__
         return Folder(Path(config).parent)
-    revision = Revision(repo, name, str(info.sha))
+    revision = Revision(repo, name, commit)
     if "config.json" in revision.sizes:
         # Asking by name makes the cache note which commit that is, for use offline.
         _ask(

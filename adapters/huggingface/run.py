@@ -36,6 +36,8 @@ class HuggingFaceRun(Run):
             )
         self.name, self.notes, skeleton = self.series.name, self.series.notes, self.series.skeleton
         check_reads_text(skeleton)
+        # Only a LoRA's own files say which base model it reads.
+        self.is_stamped = not self.series.is_lora or settings.base is not None
         self._sites, self.objective = Sites(skeleton), objective_of(skeleton)
         attends = getattr(skeleton.config.get_text_config(), "num_attention_heads", None)
         self.offers = (["attention", "repeats"] if attends else []) + ["gradients"] * (
@@ -49,7 +51,7 @@ class HuggingFaceRun(Run):
         text = self.series.held_out if isinstance(self.series, TrainedSeries) else None
         vocabulary = skeleton.config.get_text_config().vocab_size
         # A LoRA adapter may have grown its base model's vocabulary to fit the tokenizer.
-        if isinstance(self.series, Series) and self.series.is_lora:
+        if self.series.is_lora:
             vocabulary = max(vocabulary, len(self.tokenizer))
         corpus = Corpus(self.settings, self.tokenizer, longest_input(skeleton), vocabulary, text)
         return Exam(corpus, self.objective)

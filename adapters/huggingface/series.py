@@ -14,6 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from probekit.adapter import Checkpoint, Pending
 from probekit.errors import Fault, ProbekitError, at
+from probekit.faults import listed_faults
 from probekit.progress import Progress
 from probekit.store import digest
 
@@ -28,7 +29,6 @@ Part = TypeVar("Part")
 # Merges, normalisation and added tokens can change while the vocabulary stays.
 SAMPLE_TEXT = "The Quick fox's 12,345 jumps.\n\tdef naïve(x):  return 'é中'  # unbelievably so"
 INCIDENTAL = ("transformers_version", "_name_or_path", "use_cache", "dtype", "torch_dtype")
-LISTED_FAULTS = 10
 
 
 class Design(NamedTuple):
@@ -105,11 +105,7 @@ class Series:
                 except Fault as fault:
                     self.faults[step] = str(fault)
         if not parts:
-            lines = [
-                f"  step {step:,}: {self.faults[step]}"
-                for step in sorted(self.faults)[:LISTED_FAULTS]
-            ]
-            raise Fault("\n".join([f"{self.name} has no usable checkpoint:", *lines]))
+            raise Fault(listed_faults(self.name, self.faults))
         return parts
 
     @staticmethod

@@ -65,6 +65,7 @@ def batch_at(step: int, tokens: torch.Tensor, context: int, training: Training) 
 
 class TrainedSeries:
     notes: tuple[str, ...] = ()
+    is_lora = False
 
     def __init__(self, settings: HuggingFaceSettings, store: Store, device: torch.device) -> None:
         assert settings.training is not None

@@ -9,12 +9,13 @@ from torch.nn.utils.rnn import pad_sequence
 from probekit.adapter import Batch, Inputs
 from probekit.errors import ProbekitError
 
-BATCH_TOKENS = 1024
-# Sequences are sorted by length within a window of this many tokens, padding included.
-WINDOW_TOKENS = 32 * BATCH_TOKENS
+# What suits a CPU's cache, and what keeps a GPU busy.
+BATCH_TOKENS, GPU_BATCH_TOKENS = 1024, 8192
+# Sequences are sorted by length within a window of this many batches, padding included.
+WINDOW_BATCHES = 32
 MOST_PADDING = 0.1
-# A pass has a fixed cost, and reads all the weights, so a batch this small takes any padding.
-FREE_PADDING = 32
+# A pass has a fixed cost, and reads all the weights, so this share of a batch is free to pad.
+FREE_PADDING = 1 / 32
 
 
 def padded(sequences: Sequence[Sequence[int]]) -> Inputs:
@@ -27,16 +28,18 @@ def padded(sequences: Sequence[Sequence[int]]) -> Inputs:
     )
 
 
-def by_length(lengths: Sequence[int], may_pad: bool = True) -> Iterator[list[int]]:
+def by_length(
+    lengths: Sequence[int], may_pad: bool = True, most: int = BATCH_TOKENS
+) -> Iterator[list[int]]:
     """The numbers of the sequences that aren't empty, in batches, longest first."""
     batch: list[int] = []
-    share, free = (MOST_PADDING, FREE_PADDING) if may_pad else (0, 0)
+    share, free = (MOST_PADDING, FREE_PADDING * most) if may_pad else (0, 0)
     tokens = 0
     for number in sorted(range(len(lengths)), key=lambda number: -lengths[number]):
         if not lengths[number]:
             break
         size = (len(batch) + 1) * lengths[batch[0]] if batch else 0
-        if size > BATCH_TOKENS or size - tokens - lengths[number] > share * size + free:
+        if size > most or size - tokens - lengths[number] > share * size + free:
             yield batch
             batch, tokens = [], 0
         batch.append(number)
@@ -45,9 +48,9 @@ def by_length(lengths: Sequence[int], may_pad: bool = True) -> Iterator[list[int
         yield batch
 
 
-def _windows(lengths: list[int]) -> Iterator[slice]:
+def _windows(lengths: list[int], most: int) -> Iterator[slice]:
     """Sequences of one length need no sorting, so they come a batch at a time."""
-    limit = BATCH_TOKENS if min(lengths) == max(lengths) else WINDOW_TOKENS
+    limit = most if min(lengths) == max(lengths) else WINDOW_BATCHES * most
     start = longest = 0
     for stop, length in enumerate(lengths):
         longest = max(longest, length)
@@ -58,15 +61,18 @@ def _windows(lengths: list[int]) -> Iterator[slice]:
 
 
 def read_in_order(
-    inputs: Inputs, read: Callable[[Inputs], dict[str, Tensor]], may_pad: bool = True
+    inputs: Inputs,
+    read: Callable[[Inputs], dict[str, Tensor]],
+    may_pad: bool = True,
+    most: int = BATCH_TOKENS,
 ) -> Iterator[Batch]:
     """`read` gives each site's tensor for one batch."""
     lengths = inputs.mask.sum(1).tolist()
-    for window in _windows(lengths):
+    for window in _windows(lengths, most):
         own = lengths[window]
         tokens, mask = (part[window, : max(own)] for part in inputs)
         whole: dict[str, Tensor] = {}
-        for rows in by_length(own, may_pad):
+        for rows in by_length(own, may_pad, most):
             batch = Inputs(tokens[rows, : own[rows[0]]], mask[rows, : own[rows[0]]])
             for site, x in read(batch).items():
                 # Some models flatten the sequences before their MLP.

@@ -9,7 +9,7 @@ from torch import Tensor
 from probekit.adapter import Batch, Inputs, Model
 from probekit.hooks import Tap, evaluating, log_odds, read_gradients, read_sites
 
-from .batches import read_in_order
+from .batches import BATCH_TOKENS, GPU_BATCH_TOKENS, read_in_order
 from .exam import Exam
 
 
@@ -35,7 +35,9 @@ class Reader(Model):
             with evaluating(self.module):
                 return read_sites(taps, partial(self.forward, batch))
 
-        return read_in_order(inputs, read, self.masks_padding)
+        on_gpu = next(self.module.parameters()).is_cuda
+        most = GPU_BATCH_TOKENS if on_gpu else BATCH_TOKENS
+        return read_in_order(inputs, read, self.masks_padding, most)
 
     def gradients(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
         taps = {site: self.tap(site) for site in sites}

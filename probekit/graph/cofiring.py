@@ -14,7 +14,7 @@ from .rules import EdgeRule
 from .rules.pairs import Numbers, Pairs
 
 DENSE_BLOCK_PAIRS = 2**17
-SPARSE_BLOCK_FEATURES = 512
+SPARSE_BLOCK_PAIRS = 2**21
 # Measured costs, in popcounts: one term of a sparse product, and putting one pair to a rule.
 SPARSE_TERM_COST, RULE_COST = 12, 16
 
@@ -69,7 +69,7 @@ def edges(firings: sparse.csr_array, rule: EdgeRule) -> sparse.csr_array:
     terms = np.square(np.bincount(firings.indices), dtype=np.float64).sum()
     if SPARSE_TERM_COST * terms < features**2 / 2 * (samples / 64 + RULE_COST):
         by_sample = firings.T.tocsr()
-        block, size = sparse_block, SPARSE_BLOCK_FEATURES
+        block, size = sparse_block, max(1, SPARSE_BLOCK_PAIRS // features)
     else:
         bits = pack(firings.indptr, firings.indices, samples)
         block, size = dense_block, max(1, DENSE_BLOCK_PAIRS // features)

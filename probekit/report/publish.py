@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from probekit.errors import ProbekitError, blaming
 from probekit.files import write_atomically
+from probekit.receipts import Receipt, state_of
 
 RECORD_FILE = "record.json"
 RESULT_FILES = (
@@ -83,7 +84,7 @@ def json_bytes(content: dict[str, Any]) -> bytes:
 
 def publish(
     folder: Path, files: dict[str, bytes], record: dict[str, Any], keeping: Collection[str] = ()
-) -> None:
+) -> Receipt:
     """Writes `files`, then the record. Removes the last result's files that are stale."""
     with FileLock(folder / "store" / ".results.lock"):
         stale = set(_record(folder).get("files", ())) - {*files, *keeping}
@@ -92,7 +93,7 @@ def publish(
         for path in (*folder.glob("*.*"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
             if path.relative_to(folder).as_posix() in stale:
                 path.unlink()
-        write_atomically(
-            folder / RECORD_FILE,
-            json_bytes(record | {"files": list(dict.fromkeys([*keeping, *files]))}),
-        )
+        names = list(dict.fromkeys([*keeping, *files]))
+        write_atomically(folder / RECORD_FILE, json_bytes(record | {"files": names}))
+        written = [*files, RECORD_FILE]
+        return Receipt(written, state_of(folder, written))

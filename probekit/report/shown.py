@@ -1,10 +1,15 @@
 """What every kind of result can do: draw itself, write itself, and show itself in a notebook."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from probekit.receipts import receipt_in
+from probekit.store import digest
 
 from .drawing import drawn_files, figures_of
 from .page import Sources, notebook_html
@@ -29,10 +34,17 @@ class Shown(ABC):
     def figures(self) -> dict[str, "Figure"]:
         return figures_of(self._sources)
 
-    def write(self, record: Mapping[str, Any]) -> None:
-        if self.folder is not None:
+    def write(self, record: Mapping[str, Any], stamp: str | None = None) -> None:
+        """`stamp` is that of all its inputs. What is already there isn't drawn again."""
+        if self.folder is None:
+            return
+        tables = self._tables()
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in tables.items()}
+        content, receipt = digest(json.dumps(record), hashes), receipt_in(self.folder)
+        if receipt is None or receipt.content != content:
             drawn = drawn_files(self._sources._replace(record=record), self.figures)
-            publish(self.folder, self._tables() | drawn, dict(record))
+            receipt = publish(self.folder, tables | drawn, dict(record))
+        receipt._replace(content=content, stamp=stamp, summary=repr(self)).leave(self.folder)
 
     def _repr_html_(self) -> str:
         first = next(iter(self.figures.values()), None)

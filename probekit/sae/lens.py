@@ -156,7 +156,7 @@ def train_into(
 ) -> None:
     library, generator = sae_lens_library(), torch.Generator().manual_seed(seed)
     config, size = training_config(settings, x.shape[1], device), min(settings.batch_size, len(x))
-    batches = (x[rows].to(device) for rows in shuffled_batches(len(x), size, generator))
+    batches = (x[rows].to(device) for rows in shuffled_batches(x, size, generator))
     schedule = library.config.SAETrainerConfig(
         settings.steps * size, size, settings.rate, settings.rate / 10, device=str(device)
     )

@@ -1,18 +1,22 @@
 """A trained SAE, and its form on disk, which is SAELens's."""
 
 import json
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import safetensors.torch
 import torch
+import torch.nn.functional as F
+from scipy import sparse
 from torch import Tensor
 
 from probekit.errors import ProbekitError
-from probekit.files import write_atomically
+from probekit.files import PathLike, write_atomically
+
+from .select import top_k
 
 CONFIG_FILE = "cfg.json"
 WEIGHTS_FILE = "sae_weights.safetensors"
@@ -56,7 +60,12 @@ class Autoencoder(Protocol):
 
     def decode(self, codes: Tensor) -> Tensor: ...
 
+    def sparse_codes(self, x: Tensor) -> sparse.csr_array:
+        """Of (samples, width) activations that are on its device."""
+        return sparse.csr_array(self.encode(x).cpu().numpy())
+
     def reconstruct(self, x: Tensor) -> Tensor:
+        """Of (samples, width) activations that are on its device."""
         return self.decode(self.encode(x))
 
     def to_sae_lens(self) -> Any:
@@ -93,8 +102,8 @@ class SAE(Autoencoder):
         if x.shape[-1:] != decoder_bias.shape:
             raise ProbekitError(f"this SAE reads width {len(decoder_bias)}, not {tuple(x.shape)}")
         if self.k is None:
-            return torch.nn.functional.linear(x, encoder, encoder_bias).relu_()
-        scores = torch.nn.functional.linear(x - decoder_bias, encoder, encoder_bias)
+            return F.linear(x, encoder, encoder_bias).relu_()
+        scores = F.linear(x - decoder_bias, encoder, encoder_bias)
         values, features = scores.topk(self.k, sorted=False)
         return torch.zeros_like(scores).scatter_(-1, features, values.relu())
 
@@ -104,7 +113,28 @@ class SAE(Autoencoder):
         weights = self.to(codes.device).weights
         return codes @ weights.decoder + weights.decoder_bias
 
-    def save(self, folder: str | os.PathLike[str], site: str | None = None) -> None:
+    def _active(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        encoder, encoder_bias, _, decoder_bias = self.weights
+        return top_k(F.linear(x - decoder_bias, encoder, encoder_bias), k)
+
+    def sparse_codes(self, x: Tensor) -> sparse.csr_array:
+        if self.k is None:
+            return super().sparse_codes(x)
+        values, features = (part.cpu().numpy().ravel() for part in self._active(x, self.k))
+        starts = np.arange(0, len(values) + 1, self.k, dtype=np.int32)
+        arrays = values, features.astype(np.int32), starts
+        codes = sparse.csr_array(arrays, shape=(len(x), self.features))
+        codes.eliminate_zeros()
+        codes.sort_indices()
+        return codes
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        if self.k is None:
+            return super().reconstruct(x)
+        (values, features), (_, _, decoder, bias) = self._active(x, self.k), self.weights
+        return F.embedding_bag(features, decoder, mode="sum", per_sample_weights=values) + bias
+
+    def save(self, folder: PathLike, site: str | None = None) -> None:
         """Writes a folder that `sae_lens.SAE.load_from_disk` reads."""
         encoder, encoder_bias, decoder, decoder_bias = self.to("cpu").weights
         config = {
@@ -131,7 +161,7 @@ class SAE(Autoencoder):
             return sae_lens_library().SAE.load_from_disk(folder)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: PathLike) -> Self:
         """Reads a folder that `save` wrote."""
         folder = Path(folder).expanduser()
         config = json.loads((folder / CONFIG_FILE).read_bytes())

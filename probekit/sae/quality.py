@@ -13,20 +13,22 @@ from probekit.moments import mean_of
 
 from .model import Autoencoder
 
-CHUNK_CODES = 2**22
+# Codes at a time: what stays in a CPU's cache, or what keeps a GPU busy.
+CPU_CODES, GPU_CODES = 2**22, 2**26
 Part = TypeVar("Part")
 
 
 def _by_chunk(sae: Autoencoder, x: Tensor, work: Callable[[Tensor], Part]) -> list[Part]:
     """`work` on each chunk of `x`, moved to where the SAE is."""
-    chunks = x.split(max(64, CHUNK_CODES // max(sae.features, x.shape[1])))
+    codes = CPU_CODES if sae.device.type == "cpu" else GPU_CODES
+    chunks = x.split(max(64, codes // max(sae.features, x.shape[1])))
     with cores(sae.device) as lent:
         return lent.map(lambda chunk: work(chunk.to(sae.device)), chunks)
 
 
 def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:
     """(samples, features) codes, never all dense at once. A signed code counts by its size."""
-    parts = _by_chunk(sae, x, lambda chunk: sparse.csr_array(sae.encode(chunk).cpu().numpy()))
+    parts = _by_chunk(sae, x, sae.sparse_codes)
     codes: sparse.csr_array = sparse.vstack(parts, format="csr")
     np.abs(codes.data, out=codes.data)
     return codes

@@ -7,6 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from probekit.cuda import Replayed, resident
 from probekit.kernels import cores
 
 from .model import SAE, Weights
@@ -31,15 +32,22 @@ class AutogradStep:
     """One step in plain torch: the path for GPUs, and the reference for `CpuStep`."""
 
     def __init__(self, weights: Weights, settings: Relu, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
         self.weights = Weights(*(tensor.to(device, copy=True) for tensor in weights))
         matrices = self.weights.encoder, self.weights.decoder
         self.trained = [w.requires_grad_() for w in (self.weights if settings.biases else matrices)]
-        self.optimizer = torch.optim.AdamW(self.trained, weight_decay=settings.decay, fused=True)
+        self.optimizer = torch.optim.AdamW(
+            self.trained, weight_decay=settings.decay, fused=True, capturable=device.type == "cuda"
+        )
+        self.replayed = Replayed(self._step, device)
+
+    def __call__(self, x: Tensor, rate: float) -> Tensor:
+        """The loss stays on the device, since reading it would wait for the step."""
+        return self.replayed(x, rate)
 
     @torch.enable_grad()
-    def __call__(self, x: Tensor, rate: float) -> float:
-        x, sae = x.to(self.device), SAE(self.weights)
+    def _step(self, x: Tensor, rate: Tensor | float) -> Tensor:
+        sae = SAE(self.weights)
         codes = sae.encode(x)
         loss = (sae.decode(codes) - x).square().mean() + self.settings.l1 * codes.mean()
         self.optimizer.zero_grad()
@@ -48,7 +56,7 @@ class AutogradStep:
             torch.nn.utils.clip_grad_norm_(self.trained, self.settings.clip)
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
-        return loss.item()
+        return loss.detach()
 
 
 def train_relu(
@@ -57,17 +65,19 @@ def train_relu(
     generator = torch.Generator().manual_seed(seed)
     weights = initial_weights(settings, x.shape[1], generator)
     rate, best, stale = settings.rate, math.inf, 0
+    x = resident(x, device)
     with cores(device) as lent:
         on_cpu = device.type == "cpu"
         step = (
             CpuStep(weights, settings, lent) if on_cpu else AutogradStep(weights, settings, device)
         )
         for _ in range(settings.epochs):
-            losses = []
-            for rows in torch.randperm(len(x), generator=generator).split(settings.batch_size):
+            losses: list[Tensor | float] = []
+            order = torch.randperm(len(x), generator=generator).to(x.device)
+            for rows in order.split(settings.batch_size):
                 losses.append(step(x[rows], rate))
                 on_step()
-            loss = fmean(losses)
+            loss = fmean(map(float, losses))
             best, stale = (loss, 0) if loss < best * (1 - SMALLEST_GAIN) else (best, stale + 1)
             if settings.patience is not None and stale > settings.patience:
                 rate, stale = rate / 2, 0

@@ -5,6 +5,8 @@ by feature: sum its gradient over the samples that it fired on, and apply Adam a
 code or gradient matrix is ever written.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,71 +15,41 @@ from probekit.kernels import Cores, Floats, Ints, kernel, spans
 
 from .adam import State, Update, adam_row, initial_state, update_at
 from .model import Weights
+from .scaled import Scaled
+from .scores import Packed, empty_packed, pack, scores_of
+from .select import select
 
+# This many samples' scores are still in the cache when their top k are picked.
+CACHED_SAMPLES = 48
 PIECE_SAMPLES = 256
 PIECE_WEIGHTS = 2**18
-LANES_PER_CODE = 4
+
+
+class Pass(NamedTuple):
+    """What the first pass leaves for the second. Each has a row for each sample of the batch."""
+
+    x: Floats
+    error: Floats
+    features: Ints
+    values: Floats
+    values_grad: Floats
+
+
+class Firings(NamedTuple):
+    """A batch's codes, by feature."""
+
+    starts: Ints
+    samples: Ints
+    terms: Floats
+    """(firings, 2): the code, and its gradient."""
 
 
 @kernel
-def _bound(peaks: Ints, k: int) -> np.int32:
-    """A positive value that `k` or more of `peaks` reach, as high as a short bisection finds."""
-    low = np.int32(0)
-    for bit in range(30, 15, -1):
-        trial, count = np.int32(low | (1 << bit)), np.int32(0)
-        for lane in range(len(peaks)):
-            count = np.int32(count + np.int32(peaks[lane] >= trial))
-        low = trial if count >= k else low
-    return max(low, np.int32(1))
-
-
-@kernel
-def select(scores: Floats, bias: Floats, features: Ints, values: Floats) -> None:
-    """Each row's k largest positive `scores + bias`, which overwrites `scores`. Spare slots get 0.
-
-    Columns are dealt into lanes. The k-th highest lane peak bounds the k-th highest score from
-    below, so few lanes need a second look. Positive floats order as their bits do, and integer
-    maxima vectorise.
-    """
-    width, k = scores.shape[1], features.shape[1]
-    lanes = min(width, max(64, LANES_PER_CODE * k))
-    bits = scores.view(np.int32)
-    peaks = np.empty(lanes, np.int32)
-    high_lanes, found = np.empty(lanes + 1, np.uint32), np.empty(width + 1, np.uint32)
-    for n in range(len(scores)):
-        for i in range(width):
-            scores[n, i] += bias[i]
-        peaks[:] = 0
-        for start in range(0, width, lanes):
-            for lane in range(min(lanes, width - start)):
-                peaks[lane] = max(peaks[lane], bits[n, np.uint64(start + lane)])
-        bound, high, count = _bound(peaks, k), 0, 0
-        for lane in range(lanes):
-            high_lanes[high] = lane
-            high += peaks[lane] >= bound
-        for index in range(high):
-            for i in range(high_lanes[index], width, lanes):
-                found[np.uint64(count)] = i
-                count += bits[n, np.uint64(i)] >= bound
-        for slot in range(k):
-            features[n, slot] = found[slot] if slot < count else 0
-            values[n, slot] = scores[n, found[slot]] if slot < count else 0
-        for extra in range(k, count):
-            weakest, lowest = 0, values[n, 0]
-            for slot in range(1, k):
-                if values[n, slot] < lowest:
-                    weakest, lowest = slot, values[n, slot]
-            if scores[n, found[extra]] > lowest:
-                features[n, weakest], values[n, weakest] = found[extra], scores[n, found[extra]]
-
-
-@kernel
-def _decode(
-    x: Floats, state: State, features: Ints, values: Floats, error: Floats, values_grad: Floats
-) -> None:
+def _decode(first: int, stop: int, state: State, batch: Pass) -> None:
     """Fills in the reconstruction's error, and its product with each active decoder row."""
+    x, error, features, values, values_grad = batch
     decoder, bias = state.decoder[0], state.decoder_bias[0, 0]
-    for n in range(len(x)):
+    for n in range(np.uint64(first), np.uint64(stop)):
         for i in range(x.shape[1]):
             error[n, i] = bias[i] - x[n, i]
         for slot in range(features.shape[1]):
@@ -92,10 +64,31 @@ def _decode(
 
 
 @kernel
-def _by_feature(
-    features: Ints, values: Floats, values_grad: Floats, count: int
-) -> tuple[Ints, Ints, Floats]:
-    """The firings by feature: where each feature's begin, their samples, and (value, grad)."""
+def _forward(
+    first: int,
+    stop: int,
+    source: tuple[Floats, Floats, np.float32],
+    rows: Ints,
+    state: State,
+    packed: Packed,
+    batch: Pass,
+) -> None:
+    samples, mean, scale = source
+    x = batch.x
+    for start in range(first, stop, CACHED_SAMPLES):
+        end = min(stop, start + CACHED_SAMPLES)
+        for n in range(np.uint64(start), np.uint64(end)):
+            row = np.uint64(rows[n])
+            for i in range(x.shape[1]):
+                x[n, i] = (samples[row, i] - mean[i]) / scale
+        scores = scores_of(x[start:end], packed, state.encoder_bias[0, 0])
+        select(scores, batch.features[start:end], batch.values[start:end])
+        _decode(start, end, state, batch)
+
+
+@kernel
+def _by_feature(batch: Pass, count: int) -> Firings:
+    _, _, features, values, values_grad = batch
     starts = np.zeros(count + 1, np.int64)
     for n in range(len(features)):
         for slot in range(features.shape[1]):
@@ -109,34 +102,33 @@ def _by_feature(
                 at = ends[features[n, slot]]
                 samples[at], terms[at, 0], terms[at, 1] = n, values[n, slot], values_grad[n, slot]
                 ends[features[n, slot]] += 1
-    return starts, samples, terms
+    return Firings(starts, samples, terms)
 
 
 @kernel
 def _move_features(
     first: int,
     stop: int,
-    x: Floats,
-    error: Floats,
-    firings: tuple[Ints, Ints, Floats],
+    batch: Pass,
+    firings: Firings,
     state: State,
+    packed: Packed,
     update: Update,
-    bias_grad: Floats,
 ) -> None:
+    x, error = batch.x, batch.error
     starts, samples, terms = firings
     width, encoder_state, decoder_state = x.shape[1], state.encoder, state.decoder
     encoder_grad, decoder_grad = np.empty((1, width), np.float32), np.empty((1, width), np.float32)
     for feature in range(first, stop):
         encoder_grad[:], decoder_grad[:] = 0, 0
-        along, total = np.float32(0), np.float32(0)
+        along = np.float32(0)
         for at in range(starts[feature], starts[feature + 1]):
             n, value, value_grad = samples[at], terms[at, 0], terms[at, 1]
-            along, total = along + value * value_grad, total + value_grad
+            along += value * value_grad
             for i in range(width):
                 encoder_grad[0, i] += value_grad * x[n, i]
             for i in range(width):
                 decoder_grad[0, i] += value * error[n, i]
-        bias_grad[0, feature] = total
         # A decoder row stays on the unit sphere, so its gradient loses the part along it.
         for i in range(width):
             decoder_grad[0, i] -= along * decoder_state[0, feature, i]
@@ -148,39 +140,54 @@ def _move_features(
         shrink = np.float32(1) / np.sqrt(squares)
         for i in range(width):
             decoder_state[0, feature, i] *= shrink
+    pack(encoder_state[0], first, stop, packed)
+
+
+@kernel
+def _move_biases(batch: Pass, firings: Firings, state: State, update: Update, fired: Ints) -> None:
+    starts, _, terms = firings
+    encoder_grad = np.zeros((1, len(fired)), np.float32)
+    for feature in range(len(fired)):
+        fired[feature] |= starts[feature + 1] > starts[feature]
+        for at in range(starts[feature], starts[feature + 1]):
+            encoder_grad[0, feature] += terms[at, 1]
+    error = batch.error
+    decoder_grad = np.zeros((1, error.shape[1]), np.float32)
+    for n in range(len(error)):
+        for i in range(error.shape[1]):
+            decoder_grad[0, i] += error[n, i]
+    adam_row(state.encoder_bias, 0, encoder_grad, 0, update)
+    adam_row(state.decoder_bias, 0, decoder_grad, 0, update)
 
 
 class CpuStep:
-    """Takes a (batch, width) tensor and a rate, and updates `weights` and `fired`."""
+    """Takes a batch's row numbers and a rate, and updates `weights` and `fired`."""
 
-    def __init__(self, weights: Weights, k: int, cores: Cores) -> None:
-        self.k, self.cores, self.count = k, cores, 0
+    def __init__(self, weights: Weights, k: int, x: Scaled, batch_size: int, cores: Cores) -> None:
+        self.cores, self.count = cores, 0
+        self.source = x.samples.contiguous().numpy(), x.mean.numpy(), np.float32(x.scale)
         self.state, self.weights = initial_state(weights)
         features, width = weights.encoder.shape
+        self.packed = empty_packed(features, width)
+        pack(self.state.encoder[0], 0, features, self.packed)
+        inputs, error = np.empty((2, batch_size, width), np.float32)
+        values, values_grad = np.empty((2, batch_size, k), np.float32)
+        self.batch = Pass(inputs, error, np.empty((batch_size, k), np.uint32), values, values_grad)
+        self.sample_spans = spans(batch_size, min(PIECE_SAMPLES, -(-batch_size // 2)))
         self.feature_spans = spans(features, max(1, PIECE_WEIGHTS // width))
         self.fired = torch.zeros(features, dtype=torch.bool)
 
-    def __call__(self, batch: Tensor, rate: float) -> None:
-        x, state = batch.numpy(), self.state
-        features = np.empty((len(x), self.k), np.uint32)
-        values, values_grad = np.empty((2, len(x), self.k), np.float32)
-        error = np.empty_like(x)
-
-        def forward(rows: slice) -> None:
-            scores = x[rows] @ state.encoder[0].T
-            select(scores, state.encoder_bias[0, 0], features[rows], values[rows])
-            _decode(x[rows], state, features[rows], values[rows], error[rows], values_grad[rows])
-
-        self.cores.map(forward, spans(len(x), min(PIECE_SAMPLES, -(-len(x) // 2))))
-        firings = _by_feature(features, values, values_grad, len(self.fired))
-        self.fired.numpy()[np.diff(firings[0]) > 0] = True
+    def __call__(self, rows: Tensor, rate: float) -> None:
+        numbers, state, packed, batch = rows.numpy(), self.state, self.packed, self.batch
         self.count += 1
-        update = update_at(self.count, rate, grad_scale=2 / len(x))
-        bias_grad = np.empty((1, len(self.fired)), np.float32)
-
-        def move(rows: slice) -> None:
-            _move_features(rows.start, rows.stop, x, error, firings, state, update, bias_grad)
-
-        self.cores.map(move, self.feature_spans)
-        adam_row(state.encoder_bias, 0, bias_grad, 0, update)
-        adam_row(state.decoder_bias, 0, error.sum(0, keepdims=True), 0, update)
+        update = update_at(self.count, rate, grad_scale=2 / len(rows))
+        self.cores.map(
+            lambda own: _forward(own.start, own.stop, self.source, numbers, state, packed, batch),
+            self.sample_spans,
+        )
+        firings = _by_feature(batch, len(self.fired))
+        self.cores.map(
+            lambda own: _move_features(own.start, own.stop, batch, firings, state, packed, update),
+            self.feature_spans,
+        )
+        _move_biases(batch, firings, state, update, self.fired.numpy())

@@ -25,7 +25,7 @@ def test_the_fast_step_equals_autograds_at_any_shape_and_sparsity(seed):
     fast, plain = CpuStep(weights, settings, Cores()), relu.AutogradStep(weights, settings, CPU)
     for _ in range(3):
         x = torch.randn(batch, width, generator=generator)
-        assert fast(x, 1e-3) == pytest.approx(plain(x, 1e-3), rel=1e-4)
+        assert fast(x, 1e-3) == pytest.approx(plain(x, 1e-3).item(), rel=1e-4)
     for got, expected, start in zip(fast.weights, plain.weights, weights, strict=True):
         assert (got - expected).norm() <= 0.01 * (expected - start).norm()
 

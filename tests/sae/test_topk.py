@@ -4,12 +4,17 @@ import torch
 import torch.nn.functional as F
 
 import probekit
+from benchmarks.plain import PlainTopK
 from probekit import ProbekitError
 from probekit.kernels import Cores
 from probekit.sae import topk
 from probekit.sae.model import Weights
 from probekit.sae.quality import quality, sparse_codes, unexplained_variance
-from probekit.sae.topk_cpu import CpuStep, select
+from probekit.sae.scaled import Scaled
+from probekit.sae.scores import empty_packed, pack, scores_of
+from probekit.sae.select import select, top_k_by_lanes
+from probekit.sae.topk_cpu import CpuStep
+from probekit.sae.topk_gpu import GpuStep
 
 
 def planted(samples=6000, width=32, atoms=48):
@@ -29,30 +34,73 @@ def test_selection_equals_sorting_with_ties_and_few_positives(seed):
     scores -= np.linspace(0, 4, 20, dtype=np.float32)[:, None]
     bias = random.normal(size=width).round(seed % 4).astype(np.float32)
     features, values = np.empty((20, k), np.uint32), np.empty((20, k), np.float32)
-    select(scores.copy(), bias, features, values)
+    select(scores + bias, features, values)
     np.testing.assert_array_equal(np.sort(values), np.sort(scores + bias)[:, -k:].clip(0))
     for row, chosen, found in zip(scores + bias, features, values, strict=True):
         assert len(set(chosen[found > 0])) == (found > 0).sum()
         np.testing.assert_array_equal(row[chosen[found > 0]], found[found > 0])
 
 
+def test_selection_by_lanes_equals_sorting():
+    scores = torch.randn(50, 16 * 40, generator=torch.Generator().manual_seed(0))
+    values, features = top_k_by_lanes(scores, 7)
+    assert torch.equal(features.sort().values, scores.topk(7).indices.sort().values)
+    assert torch.equal(values, scores.gather(1, features))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_integer_scores_equal_float64s_at_any_shape_and_scale(seed):
+    random = np.random.default_rng(seed)
+    samples, width, features = (int(random.integers(2, top)) for top in (40, 3000, 70))
+    x, encoder = (
+        (random.standard_t(2, (rows, width)) * 10.0 ** random.integers(-6, 6, (rows, 1)))
+        for rows in (samples, features)
+    )
+    # The largest sum that there can be, the largest entry, and no length at all.
+    x[0], encoder[1], x[1] = encoder[0], np.eye(1, width), 0
+    packed = empty_packed(features, width)
+    pack(encoder.astype(np.float32), 0, features, packed)
+    scores = scores_of(x.astype(np.float32), packed, np.zeros(features, np.float32))
+    lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(encoder, axis=1))
+    assert (abs(scores[:, :features] - x @ encoder.T) <= 1e-4 * lengths).all()
+    assert not scores[:, features:].any()
+
+
+@pytest.mark.parametrize("in_torch", [False, True])
 @pytest.mark.parametrize(
-    ("width", "features", "k", "batch"), [(7, 9, 9, 3), (33, 500, 8, 300), (300, 1000, 40, 64)]
+    ("width", "features", "k", "batch"),
+    [(7, 9, 5, 3), (4, 2, 2, 40), (33, 500, 8, 300), (300, 1000, 40, 64)],
 )
-def test_the_fast_step_equals_autograds(width, features, k, batch):
+def test_each_fast_step_equals_autograds(width, features, k, batch, in_torch, device):
     torch.manual_seed(0)
     rows = torch.randn(features, width)
     weights = Weights(
         rows * 0.1, torch.randn(features) * 0.1, F.normalize(rows), torch.randn(width)
     )
-    fast, plain = CpuStep(weights, k, Cores()), topk.AutogradStep(weights, k, torch.device("cpu"))
-    for _ in range(3):
-        x = torch.randn(batch, width)
-        fast(x, 1e-3)
-        plain(x, 1e-3)
-    assert torch.equal(fast.fired, plain.fired)
+    x, plain = Scaled(torch.randn(900, width), torch.randn(width) / 9, 1.1), PlainTopK(weights, k)
+    fast = GpuStep(weights, k, x, device) if in_torch else CpuStep(weights, k, x, batch, Cores())
+    for rate in 1e-3, 2e-3, 5e-4, 3e-3, 1e-3:
+        # Rounding would swap features that nearly tie for the last place, so such rows stay out.
+        scores = F.linear(x.rows(torch.arange(900)), *plain.weights[:2]).relu()
+        edge = F.pad(scores, (0, 1)).topk(k + 1).values
+        chosen = (edge[:, -2] - edge[:, -1]).topk(batch).indices
+        fast(chosen, rate)
+        plain(x.rows(chosen), rate)
+    assert torch.equal(fast.fired.cpu(), plain.fired)
     for got, expected, start in zip(fast.weights, plain.weights, weights, strict=True):
-        assert (got - expected).norm() < 0.005 * (expected - start).norm()
+        assert (got.cpu() - expected).norm() < 0.01 * (expected - start).norm()
+
+
+def test_integer_scores_train_as_good_an_sae_as_floats(monkeypatch):
+    x = planted()[0]
+
+    def error():
+        saes = (probekit.train_sae(x[:5000], 64, 3, 300, seed=s, device="cpu") for s in range(3))
+        return np.mean([unexplained_variance(sae, x[5000:]) for sae in saes])
+
+    integers = error()
+    monkeypatch.setattr(topk, "CpuStep", lambda w, k, x, *_: GpuStep(w, k, x, torch.device("cpu")))
+    assert integers == pytest.approx(error(), rel=0.03)
 
 
 def test_it_recovers_a_planted_dictionary_in_the_units_of_the_data():
