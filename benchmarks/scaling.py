@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, at a usual size and at ten times that.
 
-python -m benchmarks.scaling [checkpoints] [tables] [verdicts]
+python -m benchmarks.scaling [checkpoints] [features] [tables] [verdicts]
 
 Memory is the process's own peak, on Linux. It leaves out mapped files, which the system reclaims.
 """
@@ -43,26 +43,36 @@ def measured(*arguments, folder):
     return f"{time.perf_counter() - start:.1f} s | {peak / 2**20:.2f} GB"
 
 
-def checkpoints(folder):
+def save_series(folder, count, width):
+    """Of a two-layer model that reads bytes."""
     import tokenizers
     import torch
     import transformers
 
     config = transformers.GPTNeoXConfig(
         vocab_size=384,
-        hidden_size=256,
+        hidden_size=width,
         num_hidden_layers=2,
         num_attention_heads=4,
-        intermediate_size=1024,
+        intermediate_size=4 * width,
     )
     vocabulary = {
         c: i for i, c in enumerate(sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()))
     }
     transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder / "run")
     transformers.logging.disable_progress_bar()
-    for step in range(30):
+    for step in range(count):
         torch.manual_seed(step)
         transformers.GPTNeoXForCausalLM(config).save_pretrained(folder / f"run/checkpoint-{step}")
+
+
+def run_checkpoints(folder, *changes):
+    options = [part for change in changes for part in ("--set", change)]
+    return measured("run", "checkpoints", "--model", folder / "run", *options, folder=folder)
+
+
+def checkpoints(folder):
+    save_series(folder, 30, 256)
     for count, tokens in (3, 16_384), (3, 163_840), (30, 16_384):
         changes = [
             f"model.checkpoints={{count: {count}}}",
@@ -70,11 +80,18 @@ def checkpoints(folder):
             "probes.sparse.seeds=1",
             "probes.sparse.sae.steps=100",
         ]
-        options = [part for change in changes for part in ("--set", change)]
-        yield (
-            f"`run checkpoints`: {count} checkpoints, {tokens:,} tokens",
-            measured("run", "checkpoints", "--model", folder / "run", *options, folder=folder),
-        )
+        work = f"`run checkpoints`: {count} checkpoints, {tokens:,} tokens"
+        yield work, run_checkpoints(folder, *changes)
+
+
+def features(folder):
+    save_series(folder, 1, 64)
+    sae = "{features: 65536, k: 32, steps: 200, batch_size: 1024}"
+    probe = f"probes.sparse={{samples: 1000000, seeds: 1, controls: [shuffle], sae: {sae}}}"
+    figures = run_checkpoints(folder, probe)
+    table = pd.read_csv(next(folder.glob("*/metrics.csv"))).set_index("metric")["value"]
+    size = f"{table['nodes']:,.0f} nodes and {table['edges']:,.0f} edges"
+    yield f"`run checkpoints`: 65,536 features, k 32, a million tokens; {size}", figures
 
 
 def tables(folder):
@@ -106,7 +123,7 @@ def verdicts(folder):
         )
 
 
-PARTS = {"checkpoints": checkpoints, "tables": tables, "verdicts": verdicts}
+PARTS = {part.__name__: part for part in (checkpoints, features, tables, verdicts)}
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """A whole sweep from a cold store, against `peer_sweep.py`: 20 checkpoints, 2 sites, 4 seeds.
 
-A pilot on three checkpoints, which isn't timed, gives the peer its best rate and its faster mode,
-and us the fewest tenths of its steps that reach its held-out error. Both sides then do the same
+A pilot on three checkpoints, which isn't timed, gives each side its best rate, the peer its faster
+mode, and us the fewest tenths of its steps that reach its held-out error. Both then do the same
 work, so our controls and further signals are off. We also write all our figures and the page.
 """
 
@@ -101,15 +101,15 @@ def plan_of(kind, sweep, folder):
 
 
 def pilot(plan, sae):
-    """The peer's settings, and our steps."""
+    """The peer's settings, and ours."""
     paths = [path for _, path in plan["checkpoints"][3::7]]
     sets = [pair for path in paths for pair in peer_sweep.read(path, plan)[0]]
 
     def theirs(rate, sets):
         return fmean(unexplained(sae_lens(x, **sae, rate=rate)(y), y) for x, y in sets)
 
-    def ours(steps):
-        saes = ((probekit.train_sae(x, **sae | {"steps": steps}), y.cpu()) for x, y in sets)
+    def ours(settings, sets):
+        saes = ((probekit.train_sae(x, **settings), y.cpu()) for x, y in sets)
         return fmean(unexplained_variance(*each) for each in saes)
 
     def seconds(sparse):
@@ -117,9 +117,11 @@ def pilot(plan, sae):
         return timed(lambda: sae_lens(sets[0][0], **short), 3)[0]
 
     rate = min(RATES, key=lambda rate: theirs(rate, sets[2:4]))
-    target, tenths = theirs(rate, sets), (sae["steps"] * n // 10 for n in range(1, 31))
-    steps = next(steps for steps in tenths if ours(steps) <= target)
-    return sae | {"rate": rate, "sparse": min((False, True), key=seconds)}, steps
+    best = min((sae | {"rate": rate} for rate in RATES), key=lambda own: ours(own, sets[2:4]))
+    target = theirs(rate, sets)
+    tenths = (best | {"steps": sae["steps"] * n // 10} for n in range(1, 31))
+    own = next(own for own in tenths if ours(own, sets) <= target)
+    return sae | {"rate": rate, "sparse": min((False, True), key=seconds)}, own
 
 
 def command(*arguments):
@@ -129,9 +131,9 @@ def command(*arguments):
 
 def compare(kind, sweep, folder):
     model, plan = plan_of(kind, sweep, folder)
-    plan["sae"], steps = pilot(plan, sweep["sae"])
+    plan["sae"], own = pilot(plan, sweep["sae"])
     probe = sweep["sampling"] | {"site": sweep["sites"], "seeds": SEEDS, "controls": []}
-    probe["sae"] = sweep["sae"] | {"steps": steps}
+    probe["sae"] = own
     recipe, out = folder / "recipe.yaml", folder / "out"
     recipe.write_text(json.dumps({"model": model, "signals": [], "probes": {"sparse": probe}}))
 
@@ -147,7 +149,8 @@ def compare(kind, sweep, folder):
         theirs = pd.read_csv(folder / "metrics.csv").mean(numeric_only=True)
         quality = (
             f"unexplained {ours['unexplained_variance']:.4f}, {theirs['unexplained_variance']:.4f}"
-            f"; {steps} steps, {plan['sae']['steps']} at rate {plan['sae']['rate']}"
+            f"; steps {own['steps']}, {plan['sae']['steps']}"
+            f"; rates {own['rate']}, {plan['sae']['rate']}"
         )
         peer = "the script" if workers == 1 else "the script, a process to each core"
         yield Comparison(f"{name}, by the command", peer, cli, seconds, quality)

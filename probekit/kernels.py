@@ -7,7 +7,7 @@ are combined in order. So the number of cores changes the time and not the numbe
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 import numba
@@ -40,7 +40,7 @@ class Cores:
     """Runs pieces of work on a pool of threads, or in place where there is none."""
 
     def __init__(self, pool: ThreadPoolExecutor | None = None) -> None:
-        self._pool = pool
+        self._pool, self.are_several = pool, pool is not None
 
     def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
         """The results of `work`, in the order of `pieces`."""
@@ -76,6 +76,11 @@ def cores(device: torch.device = CPU) -> Iterator[Cores]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(count)
+
+
+def cores_for(pieces: int, device: torch.device) -> AbstractContextManager[Cores]:
+    """A core to each piece wastes least. With too few for that, each takes all cores in turn."""
+    return cores(device) if pieces >= torch.get_num_threads() else nullcontext(Cores())
 
 
 def spans(length: int, size: int) -> list[slice]:

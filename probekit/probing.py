@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from probekit.errors import at
 from probekit.graph.build import shuffled_edge_count
 from probekit.graph.metrics import graph_metrics
 from probekit.jobs import Job, Work
-from probekit.kernels import Cores, cores
+from probekit.kernels import cores_for
 from probekit.placing import Placed
 from probekit.progress import Progress
 from probekit.sae import lens
@@ -51,14 +50,14 @@ def features_of(job: Job, device: torch.device) -> Features:
 
 
 def _metrics(
-    job: Job, placed: Placed, device: torch.device, on_step: Callable[[], None]
+    job: Job, placed: Placed, device: torch.device, on_steps: Callable[[int], None]
 ) -> dict[str, float]:
     def make_sae(folder: Path) -> None:
         settings, x = job.probe.sae, job.samples.read().train
         if isinstance(settings, TopK | Relu):
-            train(x, settings, job.seed, device, on_step).save(folder, job.site)
+            train(x, settings, job.seed, device, on_steps).save(folder, job.site)
         elif isinstance(settings, SaeLens):
-            lens.train_into(folder, x, settings, job.seed, device, on_step)
+            lens.train_into(folder, x, settings, job.seed, device, on_steps)
         elif placed.pretrained:
             placed.pretrained.module.save_model(folder)
 
@@ -80,11 +79,6 @@ def rows_of(name: str, job: Job, numbers: dict[str, float], seed: int | None) ->
     return (Row(job.step, name, seed, prefix + metric, value) for metric, value in numbers.items())
 
 
-def _lending(pieces: int, device: torch.device) -> AbstractContextManager[Cores]:
-    """A core to each piece wastes least. With too few for that, each takes all cores in turn."""
-    return cores(device) if pieces >= torch.get_num_threads() else nullcontext(Cores())
-
-
 def graph_rows(work: Work, device: torch.device, progress: Progress) -> list[Row]:
     name, placed, todo = work.name, work.placed, work.unmeasured
     steps = placed.probe.sae.step_count(placed.probe.samples)
@@ -96,7 +90,7 @@ def graph_rows(work: Work, device: torch.device, progress: Progress) -> list[Row
         return list(rows_of(name, job, metrics, job.seed))
 
     with (
-        _lending(len(todo), device) as lent,
+        cores_for(len(todo), device) as lent,
         progress.bar(f"Probing with {name}", steps * len(work.untrained) + len(todo)) as bar,
     ):
         return [row for rows in lent.map(measure, work.jobs) for row in rows]

@@ -20,7 +20,7 @@ from probekit.graph.adjacency import adjacency_of
 from probekit.graph.louvain import louvain
 from probekit.graph.model import Graph
 from probekit.jobs import Job
-from probekit.kernels import Ints, cores
+from probekit.kernels import Ints, cores_for
 from probekit.probing import features_of
 from probekit.report.privacy import scrubbed_pieces
 from probekit.samples import origins
@@ -48,6 +48,7 @@ class Frame(NamedTuple):
     edges: list[tuple[int, int, float]]
     codes: sparse.csr_array
     """(samples, the features that are drawn)"""
+    outline: dict[str, Any] | None
 
 
 def _communities(graph: Graph) -> tuple[Ints, Ints]:
@@ -61,7 +62,7 @@ def _communities(graph: Graph) -> tuple[Ints, Ints]:
     return louvain(adjacency), degrees
 
 
-def _frame(job: Job, device: torch.device) -> Frame:
+def _frame(job: Job, device: torch.device, is_only: bool) -> Frame:
     features = features_of(job, device)
     graph = features.graph
     labels, degrees = _communities(graph)
@@ -81,6 +82,7 @@ def _frame(job: Job, device: torch.device) -> Frame:
         labels[nodes],
         edges,
         features.codes[:, drawn],
+        _outline(graph, labels, degrees) if is_only else None,
     )
 
 
@@ -177,9 +179,8 @@ class Examples:
         ]
 
 
-def _outline(graph: Graph) -> dict[str, Any]:
+def _outline(graph: Graph, labels: Ints, degrees: Ints) -> dict[str, Any]:
     """A whole graph in brief: its degrees, and the share of pairs linked, by community."""
-    labels, degrees = _communities(graph)
     nodes = len(labels)
     method = "Louvain" if graph.communities is None else "spectral"
     if not graph.edges.nnz:
@@ -195,8 +196,8 @@ def _outline(graph: Graph) -> dict[str, Any]:
 
 
 def _told(run: Run, jobs: list[Job], device: torch.device) -> dict[str, Any]:
-    with cores(device) as lent:
-        frames = lent.map(lambda job: _frame(job, device), jobs)
+    with cores_for(len(jobs), device) as lent:
+        frames = lent.map(lambda job: _frame(job, device, len(jobs) == 1), jobs)
     examples, told = Examples(run, jobs[0]), list[dict[str, Any]]()
     identities = 0
     for frame, following in zip(frames[::-1], [None, *frames[:0:-1]], strict=True):
@@ -244,7 +245,7 @@ def _told(run: Run, jobs: list[Job], device: torch.device) -> dict[str, Any]:
         "side": None if examples.cells is None else int(examples.cells.max()) + 1,
         "frames": told[::-1],
         "texts": examples.texts,
-        "outline": _outline(features_of(jobs[0], device).graph) if len(jobs) == 1 else None,
+        "outline": frames[0].outline,
     }
 
 

@@ -136,12 +136,25 @@ def run_checkpoints(tmp_path_factory):
         "probes.sparse.sae": {"features": 16, "k": 2, "steps": 5},
     }
 
-    def run(ref, out=None, **changes):
+    def run(ref, out=None, ray=None, **changes):
         changes = small | {key.replace("__", "."): value for key, value in changes.items()}
         out = out or tmp_path_factory.mktemp("out")
-        return probekit.run("checkpoints", model=ref, out=out, overrides=changes, progress=False)
+        return probekit.run(
+            "checkpoints", model=ref, out=out, overrides=changes, ray=ray, progress=False
+        )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def finished_work():
+    """Each whole file in an output folder's store, with the time at which it was written."""
+
+    def list_in(out):
+        files = (p for p in out.glob("store/*/[!.]*/[!.]*") if p.parent.suffix != ".partial")
+        return {(path, path.stat().st_mtime_ns) for path in files if path.stem != "resume"}
+
+    return list_in
 
 
 @pytest.fixture

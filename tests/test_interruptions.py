@@ -25,17 +25,12 @@ def start(arguments):
     return subprocess.Popen([sys.executable, "-m", "probekit", *arguments], **quiet)
 
 
-def finished_work(out):
-    files = (path for path in out.glob("store/*/[!.]*/[!.]*") if path.parent.suffix != ".partial")
-    return {(path, path.stat().st_mtime_ns) for path in files if path.stem != "resume"}
-
-
 def same_numbers(out, result):
     return (out / "metrics.csv").read_bytes() == (result.folder / "metrics.csv").read_bytes()
 
 
 def test_a_run_killed_in_each_stage_resumes_to_the_same_numbers(
-    arguments, tiny_recipe, tiny_result, tmp_path
+    arguments, tiny_recipe, tiny_result, tmp_path, finished_work
 ):
     out, kept = tmp_path / "out", set()
     for sign in ("training/*/resume.safetensors", "capabilities/[!.]*", "gaussian/[!.]*"):
@@ -59,7 +54,9 @@ def test_two_runs_share_one_folder(arguments, tiny_result, tmp_path):
     assert same_numbers(tmp_path / "out", tiny_result)
 
 
-def test_a_disk_that_keeps_filling_loses_nothing(arguments, tiny_result, tmp_path, monkeypatch):
+def test_a_disk_that_keeps_filling_loses_nothing(
+    arguments, tiny_result, tmp_path, monkeypatch, finished_work
+):
     out, real_fsync, room = tmp_path / "out", os.fsync, []
 
     def fsync(descriptor):

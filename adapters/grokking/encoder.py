@@ -24,9 +24,11 @@ class Attention(nn.Module):
         self.hook_pattern = HookPoint()
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        pattern = self.hook_pattern((q @ k.mT * q.shape[-1] ** -0.5).softmax(-1))
-        output: Tensor = self.out((pattern @ v).transpose(1, 2).flatten(2))
+        # Each is (batch, positions, heads, width). With three positions, sums beat matrix products.
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)
+        scores = (q[:, :, None] * k[:, None]).sum(-1) * q.shape[-1] ** -0.5
+        pattern = self.hook_pattern(scores.softmax(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        output: Tensor = self.out((pattern[..., None] * v[:, None]).sum(2).flatten(2))
         return output
 
 

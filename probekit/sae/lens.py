@@ -152,7 +152,7 @@ def train_into(
     settings: SaeLens,
     seed: int,
     device: torch.device,
-    on_step: Callable[[], None],
+    on_steps: Callable[[int], None],
 ) -> None:
     library, generator = sae_lens_library(), torch.Generator().manual_seed(seed)
     config, size = training_config(settings, x.shape[1], device), min(settings.batch_size, len(x))
@@ -175,7 +175,7 @@ def train_into(
                 trainer.maybe_reset_sparsity()
                 trainer.step(next(batches))
                 trainer.n_training_steps += 1
-                on_step()
+                on_steps(1)
             if scale is not None:
                 sae.fold_activation_norm_scaling_factor(scale)
     if not all(weight.isfinite().all() for weight in sae.parameters()):

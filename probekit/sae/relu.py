@@ -60,7 +60,7 @@ class AutogradStep:
 
 
 def train_relu(
-    x: Tensor, settings: Relu, seed: int, device: torch.device, on_step: Callable[[], None]
+    x: Tensor, settings: Relu, seed: int, device: torch.device, on_steps: Callable[[int], None]
 ) -> SAE:
     generator = torch.Generator().manual_seed(seed)
     weights = initial_weights(settings, x.shape[1], generator)
@@ -76,7 +76,7 @@ def train_relu(
             order = torch.randperm(len(x), generator=generator).to(x.device)
             for rows in order.split(settings.batch_size):
                 losses.append(step(x[rows], rate))
-                on_step()
+                on_steps(1)
             loss = fmean(map(float, losses))
             best, stale = (loss, 0) if loss < best * (1 - SMALLEST_GAIN) else (best, stale + 1)
             if settings.patience is not None and stale > settings.patience:

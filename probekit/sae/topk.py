@@ -16,14 +16,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from probekit.cuda import resident
-from probekit.kernels import cores
+from probekit.kernels import cores, spans
 
 from .model import SAE, Weights
 from .scaled import Scaled
 from .select import top_k
 from .settings import TopK
-from .topk_cpu import CpuStep
-from .topk_gpu import GpuStep
+from .topk_cpu import CpuSteps
+from .topk_gpu import GpuSteps
 
 RATE_TIMES_ROOT_WIDTH = 0.05
 WARM_UP_SHARE, COOL_DOWN_SHARE = 0.03, 0.4
@@ -54,20 +54,31 @@ def _initial_weights(starts: Tensor, batch: Tensor, k: int, generator: torch.Gen
 
 
 @torch.no_grad()
-def _revive(step: CpuStep | GpuStep, batch: Tensor, k: int) -> None:
+def _revive(trainer: CpuSteps | GpuSteps, batch: Tensor, k: int) -> None:
     """Raises each silent feature's bias until it would fire on `batch` at the average rate."""
-    encoder, encoder_bias, _, _ = step.weights
-    dead = ~step.fired
+    encoder, encoder_bias, _, _ = trainer.weights
+    dead = ~trainer.fired
     if dead.any():
         scores = F.linear(batch.to(encoder.device), encoder, encoder_bias)
         shortfall = top_k(scores, k)[0].amin(1, keepdim=True) - scores[:, dead]
         firings = min(len(batch), max(2, len(batch) * k // len(encoder)))
         encoder_bias[dead] += shortfall.topk(firings, dim=0, largest=False).values[-1].relu()
-    step.fired.zero_()
+    trainer.fired.zero_()
+
+
+def _rate_share(number: int, steps: int) -> float:
+    return min(number / WARM_UP_SHARE, (steps + 1 - number) / COOL_DOWN_SHARE, steps) / steps
+
+
+def _stretches(steps: int, window: int) -> Iterator[range]:
+    """The steps' numbers, from 1, in short stretches. Each window ends one."""
+    for first in range(1, steps + 1, window):
+        numbers = range(first, min(first + window, steps + 1))
+        yield from (numbers[span] for span in spans(len(numbers), SHORTEST_WINDOW))
 
 
 def train_topk(
-    x: Tensor, settings: TopK, seed: int, device: torch.device, on_step: Callable[[], None]
+    x: Tensor, settings: TopK, seed: int, device: torch.device, on_steps: Callable[[int], None]
 ) -> SAE:
     generator = torch.Generator().manual_seed(seed)
     k, steps = settings.k, settings.steps
@@ -79,19 +90,18 @@ def train_topk(
         batches = shuffled_batches(scaled.samples, batch_size, generator)
         starts = scaled.rows(torch.randint(len(x), (settings.features,), generator=generator))
         weights = _initial_weights(starts, scaled.rows(next(batches)[:64]), k, generator)
-        step = (
-            CpuStep(weights, k, scaled, batch_size, lent)
+        trainer = (
+            CpuSteps(weights, k, scaled, batch_size, lent)
             if device.type == "cpu"
-            else GpuStep(weights, k, scaled, device)
+            else GpuSteps(weights, k, scaled, device)
         )
-        for number in range(1, steps + 1):
-            warm, cool = number / WARM_UP_SHARE, (steps + 1 - number) / COOL_DOWN_SHARE
-            rows = next(batches)
-            step(rows, peak * min(warm, cool, steps) / steps)
-            if number % window == 0 and number < REVIVE_UNTIL_SHARE * steps:
-                _revive(step, scaled.rows(rows), k)
-            on_step()
-        encoder, encoder_bias, decoder, bias = (w.to("cpu", copy=True) for w in step.weights)
+        for numbers in _stretches(steps, window):
+            rows = torch.stack([next(batches) for _ in numbers])
+            trainer(rows, [peak * _rate_share(number, steps) for number in numbers])
+            if numbers[-1] % window == 0 and numbers[-1] < REVIVE_UNTIL_SHARE * steps:
+                _revive(trainer, scaled.rows(rows[-1]), k)
+            on_steps(len(numbers))
+        encoder, encoder_bias, decoder, bias = (w.to("cpu", copy=True) for w in trainer.weights)
         mean, scale = scaled.mean.cpu(), scaled.scale
         unscaled = Weights(
             encoder, scale * (encoder_bias + encoder @ bias), decoder, mean + scale * bias

@@ -5,6 +5,7 @@ by feature: sum its gradient over the samples that it fired on, and apply Adam a
 code or gradient matrix is ever written.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ from .select import select
 CACHED_SAMPLES = 48
 PIECE_SAMPLES = 256
 PIECE_WEIGHTS = 2**18
+
+
+Source = tuple[Floats, Floats, np.float32]
+"""The samples, their mean and their scale."""
 
 
 class Pass(NamedTuple):
@@ -67,7 +72,7 @@ def _decode(first: int, stop: int, state: State, batch: Pass) -> None:
 def _forward(
     first: int,
     stop: int,
-    source: tuple[Floats, Floats, np.float32],
+    source: Source,
     rows: Ints,
     state: State,
     packed: Packed,
@@ -160,8 +165,27 @@ def _move_biases(batch: Pass, firings: Firings, state: State, update: Update, fi
     adam_row(state.decoder_bias, 0, decoder_grad, 0, update)
 
 
-class CpuStep:
-    """Takes a batch's row numbers and a rate, and updates `weights` and `fired`."""
+@kernel
+def _steps_on_one_core(
+    source: Source,
+    batches: Ints,
+    updates: Floats,
+    state: State,
+    packed: Packed,
+    batch: Pass,
+    fired: Ints,
+) -> None:
+    """In one call, or many threads would spend their time waiting for the interpreter."""
+    for step in range(len(batches)):
+        update = Update(updates[step, 0], updates[step, 1], updates[step, 2], updates[step, 3])
+        _forward(0, batches.shape[1], source, batches[step], state, packed, batch)
+        firings = _by_feature(batch, len(fired))
+        _move_features(0, len(fired), batch, firings, state, packed, update)
+        _move_biases(batch, firings, state, update, fired)
+
+
+class CpuSteps:
+    """Takes (steps, batch size) row numbers and their rates, and updates `weights` and `fired`."""
 
     def __init__(self, weights: Weights, k: int, x: Scaled, batch_size: int, cores: Cores) -> None:
         self.cores, self.count = cores, 0
@@ -177,12 +201,21 @@ class CpuStep:
         self.feature_spans = spans(features, max(1, PIECE_WEIGHTS // width))
         self.fired = torch.zeros(features, dtype=torch.bool)
 
-    def __call__(self, rows: Tensor, rate: float) -> None:
-        numbers, state, packed, batch = rows.numpy(), self.state, self.packed, self.batch
-        self.count += 1
-        update = update_at(self.count, rate, grad_scale=2 / len(rows))
+    def __call__(self, batches: Tensor, rates: Sequence[float]) -> None:
+        scale, numbers = 2 / batches.shape[1], enumerate(rates, self.count + 1)
+        updates = [update_at(number, rate, grad_scale=scale) for number, rate in numbers]
+        self.count += len(updates)
+        if self.cores.are_several:
+            for rows, update in zip(batches.numpy(), updates, strict=True):
+                self._step_on_all_cores(rows, update)
+            return
+        arrays = self.state, self.packed, self.batch, self.fired.numpy()
+        _steps_on_one_core(self.source, batches.numpy(), np.array(updates), *arrays)
+
+    def _step_on_all_cores(self, rows: Ints, update: Update) -> None:
+        state, packed, batch = self.state, self.packed, self.batch
         self.cores.map(
-            lambda own: _forward(own.start, own.stop, self.source, numbers, state, packed, batch),
+            lambda own: _forward(own.start, own.stop, self.source, rows, state, packed, batch),
             self.sample_spans,
         )
         firings = _by_feature(batch, len(self.fired))

@@ -3,6 +3,8 @@
 Gradients are summed by feature in a fixed order, not with atomic adds, so a seed gives one result.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,8 +16,8 @@ from .scaled import Scaled
 from .select import top_k
 
 
-class GpuStep:
-    """Takes a batch's row numbers and a rate, and updates `weights` and `fired`."""
+class GpuSteps:
+    """Takes (steps, batch size) row numbers and their rates, and updates `weights` and `fired`."""
 
     def __init__(self, weights: Weights, k: int, x: Scaled, device: torch.device) -> None:
         self.k, self.x = k, x
@@ -28,8 +30,9 @@ class GpuStep:
         self.is_resident = x.samples.device.type == device.type
         self.replayed = Replayed(self._step, device)
 
-    def __call__(self, rows: Tensor, rate: float) -> None:
-        self.replayed(rows if self.is_resident else self.x.rows(rows), rate)
+    def __call__(self, batches: Tensor, rates: Sequence[float]) -> None:
+        for rows, rate in zip(batches, rates, strict=True):
+            self.replayed(rows if self.is_resident else self.x.rows(rows), rate)
 
     def _step(self, batch: Tensor, rate: Tensor | float) -> None:
         x = self.x.rows(batch) if self.is_resident else batch

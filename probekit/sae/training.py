@@ -30,13 +30,13 @@ def train(
     settings: TopK | Relu,
     seed: int,
     device: torch.device,
-    on_step: Callable[[], None] = lambda: None,
+    on_steps: Callable[[int], None] = lambda _: None,
 ) -> SAE:
     """`x` is (samples, width) float32 on the CPU. It may be mapped from disk."""
     if isinstance(settings, TopK):
-        sae = train_topk(x, settings, seed, device, on_step)
+        sae = train_topk(x, settings, seed, device, on_steps)
     else:
-        sae = train_relu(x, settings, seed, device, on_step)
+        sae = train_relu(x, settings, seed, device, on_steps)
     if not all(map(_finite, sae.weights)):
         raise ProbekitError("the SAE's training diverged; lower its rate")
     return sae

@@ -9,12 +9,16 @@ import re
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlparse
 
 import huggingface_hub
 import pandas as pd
 import pytest
+from probekit.adapters.huggingface.downloads import Downloads
+from probekit.adapters.huggingface.hub import one_revision
+from probekit.adapters.huggingface.snapshot import Weights
 
 import probekit
 from probekit import ProbekitError
@@ -209,6 +213,33 @@ def test_the_disk_stays_in_budget_and_the_users_cache_is_used_and_kept(
     assert list(map(str, tmp_path.glob("cache/*/snapshots/*/*.safetensors"))) == [own]
     with pytest.raises(ProbekitError, match=r"model\.disk_budget is 1\.0 kB"):
         run_checkpoints(REPO, model__disk_budget="1KB")
+
+
+def test_workers_that_share_a_budget_wait_their_turn(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("probekit.adapters.huggingface.downloads.WAIT_SECONDS", 0.01)
+    series = [Weights(one_revision(REPO, name)) for name in hub.revisions if name != "main"]
+    held = []
+
+    def work(weights):
+        downloads = Downloads(tmp_path / "downloads", int(2.5 * hub.size))
+        with downloads.expecting([weights]):
+            folder = downloads.folder_of(weights)
+            time.sleep(0.1)
+            held.append(len(list(tmp_path.glob("downloads/[!.]*"))))
+            return hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
+
+    with ThreadPoolExecutor(len(series)) as pool:
+        assert list(pool.map(work, series)) == [weights.hash for weights in series]
+    assert max(held) == 2
+
+
+def test_a_new_revision_changes_the_recipes_stamp(hub, tmp_path):
+    recipe = load_recipe("checkpoints", REPO)
+    first, again = recipe.stamp(tmp_path), recipe.stamp(tmp_path)
+    hub.revisions["step2000"] = hub.revisions["main"]
+    assert first == again != recipe.stamp(tmp_path)
+    hub.refs_status = 403
+    assert recipe.stamp(tmp_path) is None
 
 
 def test_repeated_and_empty_revisions_are_named_without_a_download(hub, run_checkpoints):

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 import probekit
+from benchmarks.activations import sparse_mixture
 from benchmarks.plain import PlainTopK
 from probekit import ProbekitError
 from probekit.kernels import Cores
@@ -13,8 +14,8 @@ from probekit.sae.quality import quality, sparse_codes, unexplained_variance
 from probekit.sae.scaled import Scaled
 from probekit.sae.scores import empty_packed, pack, scores_of
 from probekit.sae.select import select, top_k_by_lanes
-from probekit.sae.topk_cpu import CpuStep
-from probekit.sae.topk_gpu import GpuStep
+from probekit.sae.topk_cpu import CpuSteps
+from probekit.sae.topk_gpu import GpuSteps
 
 
 def planted(samples=6000, width=32, atoms=48):
@@ -78,13 +79,13 @@ def test_each_fast_step_equals_autograds(width, features, k, batch, in_torch, de
         rows * 0.1, torch.randn(features) * 0.1, F.normalize(rows), torch.randn(width)
     )
     x, plain = Scaled(torch.randn(900, width), torch.randn(width) / 9, 1.1), PlainTopK(weights, k)
-    fast = GpuStep(weights, k, x, device) if in_torch else CpuStep(weights, k, x, batch, Cores())
+    fast = GpuSteps(weights, k, x, device) if in_torch else CpuSteps(weights, k, x, batch, Cores())
     for rate in 1e-3, 2e-3, 5e-4, 3e-3, 1e-3:
         # Rounding would swap features that nearly tie for the last place, so such rows stay out.
         scores = F.linear(x.rows(torch.arange(900)), *plain.weights[:2]).relu()
         edge = F.pad(scores, (0, 1)).topk(k + 1).values
         chosen = (edge[:, -2] - edge[:, -1]).topk(batch).indices
-        fast(chosen, rate)
+        fast(chosen[None], [rate])
         plain(x.rows(chosen), rate)
     assert torch.equal(fast.fired.cpu(), plain.fired)
     for got, expected, start in zip(fast.weights, plain.weights, weights, strict=True):
@@ -92,15 +93,17 @@ def test_each_fast_step_equals_autograds(width, features, k, batch, in_torch, de
 
 
 def test_integer_scores_train_as_good_an_sae_as_floats(monkeypatch):
-    x = planted()[0]
+    x = sparse_mixture(6000, 48)
 
     def error():
-        saes = (probekit.train_sae(x[:5000], 64, 3, 300, seed=s, device="cpu") for s in range(3))
+        saes = (probekit.train_sae(x[:5000], 256, 8, 200, seed=s, device="cpu") for s in range(3))
         return np.mean([unexplained_variance(sae, x[5000:]) for sae in saes])
 
     integers = error()
-    monkeypatch.setattr(topk, "CpuStep", lambda w, k, x, *_: GpuStep(w, k, x, torch.device("cpu")))
-    assert integers == pytest.approx(error(), rel=0.03)
+    monkeypatch.setattr(
+        topk, "CpuSteps", lambda w, k, x, *_: GpuSteps(w, k, x, torch.device("cpu"))
+    )
+    assert integers == pytest.approx(error(), rel=0.01)
 
 
 def test_it_recovers_a_planted_dictionary_in_the_units_of_the_data():
