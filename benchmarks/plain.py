@@ -22,7 +22,7 @@ class PlainTransformer(nn.Module):
         return self.output(self.transformer(x)[:, -1])
 
 
-def plain_relu_sae(x, settings, seed):
+def plain_relu_sae(x, settings, seed, fused=False):
     """The SAE and its last rate, from probekit's initial weights and order of batches."""
     generator = torch.Generator().manual_seed(seed)
     weights = initial_weights(settings, x.shape[1], generator)

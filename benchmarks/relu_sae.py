@@ -22,21 +22,21 @@ def compare(width, samples, seeds, settings):
         with cores(DEVICE) as lent:
             return lent.map(lambda seed: train(x, settings, seed, DEVICE), range(seeds))
 
-    def theirs(settings=settings):
-        return [plain_relu_sae(x.to(DEVICE), settings, seed)[0] for seed in range(seeds)]
+    def theirs(fused, settings=settings):
+        return [plain_relu_sae(x.to(DEVICE), settings, seed, fused)[0] for seed in range(seeds)]
 
-    ours(Relu(epochs=1)), theirs(Relu(epochs=1))
-    seconds, saes = zip(timed(ours), timed(theirs), strict=True)
-    errors = [
-        statistics.fmean(unexplained_variance(sae, held_out) for sae in side) for side in saes
-    ]
-    return Comparison(
-        f"ReLU SAE: width {width}, {settings.features:,} features, {seeds} seeds",
-        "plain torch",
-        *seconds,
-        f"unexplained {errors[0]:.4f}, {errors[1]:.4f}",
-    )
+    def error(saes):
+        return statistics.fmean(unexplained_variance(sae, held_out) for sae in saes)
+
+    ours(Relu(epochs=1)), theirs(False, Relu(epochs=1))
+    our_seconds, our_saes = timed(ours)
+    for fused, peer in (False, "plain torch"), (True, "the same, with fused AdamW"):
+        seconds, saes = timed(lambda: theirs(fused))
+        work = f"ReLU SAE: width {width}, {settings.features:,} features, {seeds} seeds"
+        quality = f"unexplained {error(our_saes):.4f}, {error(saes):.4f}"
+        yield Comparison(work, peer, our_seconds, seconds, quality)
 
 
 def comparisons():
-    yield from (compare(*shape) for shape in SHAPES)
+    for shape in SHAPES:
+        yield from compare(*shape)

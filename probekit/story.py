@@ -36,6 +36,8 @@ COLOURS = 7
 TEXTS, CELLS = 5, 300
 TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 PIXELS = 256
+# Nodes among fixed ones settle sooner than a whole graph.
+ITERATIONS, SETTLING_ITERATIONS = 50, 15
 
 
 class Frame(NamedTuple):
@@ -102,6 +104,7 @@ def _places(frame: Frame, fixed: dict[int, Any]) -> np.ndarray:
             scale=0.47,
             center=(0.5, 0.5),
             method="energy",
+            iterations=SETTLING_ITERATIONS if fixed else ITERATIONS,
         )
     places = np.array([start[node] for node in range(count)]).reshape(count, 2)
     if not fixed and count:

@@ -12,6 +12,8 @@ from .adjacency import Adjacency
 
 # Sweeps at one level end when one adds less than this to the modularity.
 SMALLEST_GAIN = 1e-4
+# A table of links pays once a node has this many neighbours for each community that is left.
+NEIGHBOURS_PER_COMMUNITY = 8
 
 
 @kernel
@@ -33,25 +35,69 @@ def _add_links(
 
 
 @kernel
+def _renumber(labels: Ints) -> int:
+    """From 0, in place and in the same order. Returns how many there are."""
+    numbers = np.zeros(len(labels) + 1, np.uint32)
+    for label in labels:
+        numbers[label + 1] = 1
+    for label in range(len(labels)):
+        numbers[label + 1] += numbers[label]
+    for node in range(len(labels)):
+        labels[node] = numbers[labels[node]]
+    return int(numbers[-1])
+
+
+@kernel
+def _totals(labels: Ints, degrees: Ints, count: int) -> Ints:
+    totals = np.zeros(count, np.int64)
+    for node in range(len(labels)):
+        totals[labels[node]] += degrees[node]
+    return totals
+
+
+@kernel
+def _tell_neighbours(node: int, graph: Adjacency, table: Ints, label: int, change: int) -> None:
+    starts, neighbours = graph
+    for at in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+        table[label, neighbours[at]] += change
+
+
+@kernel
 def _move_nodes(graph: Adjacency, weights: Ints, degrees: Ints, order: Ints) -> Ints:
-    """From one community a node, moves each node to its best one until little is gained."""
+    """From one community a node, moves each node to its best one until little is gained.
+
+    A dense graph soon has few communities. From then on `table` holds each one's links with each
+    node, and only a node that moves has its edges read.
+    """
     nodes, total = len(degrees), degrees.sum()
     labels, sizes = np.arange(nodes).astype(np.uint32), degrees.copy()
     links, met = np.zeros(nodes, np.int64), np.empty(nodes + 1, np.uint32)
-    gained = np.inf
+    table, gained = np.zeros((0, nodes), np.int32), np.inf
     while 2 * gained / total > SMALLEST_GAIN:
         gained = 0.0
+        is_dense = NEIGHBOURS_PER_COMMUNITY * np.count_nonzero(sizes) * nodes < total
+        if is_dense and not len(weights) and not len(table):
+            table = np.zeros((_renumber(labels), nodes), np.int32)
+            sizes = _totals(labels, degrees, len(table))
+            for node in range(nodes):
+                _tell_neighbours(node, graph, table, labels[node], 1)
         for node in order:
-            count = _add_links(node, graph, weights, labels, links, met, 0)
+            count = 0 if len(table) else _add_links(node, graph, weights, labels, links, met, 0)
+            for label in range(len(table)):
+                links[label], met[count] = table[label, node], label
+                count += links[label] > 0
             best, share = labels[node], degrees[node] / total
             sizes[best] -= degrees[node]
             best_score = staying = links[best] - sizes[best] * share
             for index in range(count):
-                label = met[index]
-                score = links[label] - sizes[label] * share
+                other = met[index]
+                score = links[other] - sizes[other] * share
                 if score > best_score:
-                    best, best_score = label, score
-                links[label] = 0
+                    best, best_score = other, score
+                links[other] = 0
+            if len(table) and best != labels[node]:
+                _tell_neighbours(node, graph, table, labels[node], -1)
+                _tell_neighbours(node, graph, table, best, 1)
             labels[node] = best
             sizes[best] += degrees[node]
             gained += best_score - staying
@@ -59,10 +105,16 @@ def _move_nodes(graph: Adjacency, weights: Ints, degrees: Ints, order: Ints) -> 
 
 
 @kernel
-def _merge(graph: Adjacency, weights: Ints, labels: Ints, order: Ints) -> tuple[Ints, Ints, Ints]:
-    """The weighted graph of communities, without loops. `order` lists the nodes by community."""
-    count = labels[order[-1]] + 1
-    room = min(len(graph.neighbours), np.int64(count) * count)
+def _merge(graph: Adjacency, weights: Ints, labels: Ints, count: int) -> tuple[Ints, Ints, Ints]:
+    """The weighted graph of the `count` communities, without loops."""
+    order, places = np.empty(len(labels), np.int64), np.zeros(count + 1, np.int64)
+    for label in labels:
+        places[label + 1] += 1
+    places = np.cumsum(places)
+    for node in range(len(labels)):
+        order[places[labels[node]]] = node
+        places[labels[node]] += 1
+    room = min(len(graph.neighbours), count * count)
     starts, end = np.zeros(count + 1, np.int64), 0
     neighbours, merged = np.empty(room, np.uint32), np.empty(room, np.int64)
     links, met, found = np.zeros(count, np.int64), np.empty(count + 1, np.uint32), 0
@@ -83,33 +135,23 @@ def louvain(graph: Adjacency) -> Ints:
     random = np.random.default_rng(0)
     degrees = np.diff(graph.starts)
     weights: Ints = np.empty(0, np.int64)
-    membership = np.arange(len(degrees), dtype=np.uint32)
+    membership: Ints = np.arange(len(degrees), dtype=np.uint32)
     while True:
-        moved = _move_nodes(graph, weights, degrees, random.permutation(len(degrees)))
-        labels = np.unique(moved, return_inverse=True)[1].astype(np.uint32)
-        if labels.max() + 1 == len(degrees):
+        labels = _move_nodes(graph, weights, degrees, random.permutation(len(degrees)))
+        if (count := _renumber(labels)) == len(degrees):
             return membership
-        membership = labels[membership]
-        starts, neighbours, weights = _merge(
-            graph, weights, labels, np.argsort(labels, stable=True)
-        )
-        graph, degrees = (
-            Adjacency(starts, neighbours),
-            np.bincount(labels, degrees).astype(np.int64),
-        )
+        membership, degrees = labels[membership], _totals(labels, degrees, count)
+        starts, neighbours, weights = _merge(graph, weights, labels, count)
+        graph = Adjacency(starts, neighbours)
 
 
 @kernel
-def _ends_inside(graph: Adjacency, labels: Ints) -> int:
-    count = 0
-    for node in range(len(labels)):
-        for other in graph.neighbours[graph.starts[node] : graph.starts[node + 1]]:
-            count += labels[other] == labels[node]
-    return count
-
-
 def modularity(graph: Adjacency, labels: Ints) -> float:
     """Newman's Q: the share of edges inside communities, less what the degrees alone would give."""
-    ends = len(graph.neighbours)
-    shares = np.bincount(labels, np.diff(graph.starts)) / ends
-    return float(_ends_inside(graph, labels.astype(np.uint32)) / ends - np.square(shares).sum())
+    starts, neighbours = graph
+    inside, shares = 0, np.zeros(len(labels))
+    for node in range(len(labels)):
+        shares[labels[node]] += starts[node + 1] - starts[node]
+        for other in neighbours[starts[node] : starts[node + 1]]:
+            inside += labels[other] == labels[node]
+    return float(inside / len(neighbours) - np.square(shares / len(neighbours)).sum())

@@ -40,7 +40,7 @@ def plain_weight(kind, a, b, tested):
 @pytest.mark.parametrize("kind", ["chance", "cosine", "jaccard"])
 def test_each_rule_equals_scipy_pair_by_pair(kind, term_cost, monkeypatch):
     monkeypatch.setattr(cofiring, "SPARSE_TERM_COST", term_cost)
-    monkeypatch.setattr(cofiring, "SPARSE_BLOCK_FEATURES", 7)
+    monkeypatch.setattr(cofiring, "SPARSE_BLOCK_PAIRS", 60 * 7)
     monkeypatch.setattr(cofiring, "DENSE_BLOCK_PAIRS", 200)
     fires = groups_among_busy_features(0, samples=131)[:, ::3]
     fires[:, 5], fires[:, 20] = False, True

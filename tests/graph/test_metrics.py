@@ -10,7 +10,7 @@ from scipy import sparse
 from probekit import ProbekitError, graph_metrics
 from probekit.graph import adjacency
 from probekit.graph.inputs import as_graph
-from probekit.graph.louvain import louvain
+from probekit.graph.louvain import _move_nodes, louvain
 
 
 def by_networkx(graph):
@@ -49,6 +49,18 @@ def test_metrics_equal_networkx(seed, neighbour_cost, monkeypatch):
     )
     theirs = nx.community.modularity(graph, nx.community.louvain_communities(graph, seed=0))
     assert metrics["modularity"] > theirs - 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dense_graphs_table_of_links_changes_no_move(seed, monkeypatch):
+    graph = nx.random_partition_graph([90, 70, 50, 30], 0.7, 0.55, seed)
+    lists = adjacency.adjacency_of(as_graph(graph).edges)
+    arguments = lists, np.empty(0, np.int64), np.diff(lists.starts), np.arange(len(graph))
+    by_table = _move_nodes(*arguments)
+    # Weights of one are the same graph, by the path that has no table.
+    by_edges = _move_nodes(lists, np.ones(len(lists.neighbours), np.int64), *arguments[2:])
+    assert by_table.max() < 20 < by_edges.max()
+    np.testing.assert_array_equal(by_table[:, None] == by_table, by_edges[:, None] == by_edges)
 
 
 def test_modularity_of_separate_cliques_is_the_closed_form():
