@@ -32,7 +32,7 @@ def plain_relu_sae(x, settings, seed, fused=False):
         [w.requires_grad_() for w in trained],
         settings.rate,
         weight_decay=settings.decay,
-        fused=True,
+        fused=fused or None,
     )
     patience = settings.patience or settings.epochs
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=patience)

@@ -1,36 +1,52 @@
 """An SAE's codes on the probe's samples, and how good an SAE it is."""
 
 import math
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from probekit.kernels import cores
+from probekit.kernels import cores, spans
 from probekit.moments import mean_of
 
 from .model import Autoencoder
 
 # Codes at a time: what stays in a CPU's cache, or what keeps a GPU busy.
 CPU_CODES, GPU_CODES = 2**22, 2**26
+MOST_PIECES = 32
 Part = TypeVar("Part")
 
 
-def _by_chunk(sae: Autoencoder, x: Tensor, work: Callable[[Tensor], Part]) -> list[Part]:
-    """`work` on each chunk of `x`, moved to where the SAE is."""
+def _by_piece(sae: Autoencoder, x: Tensor, work: Callable[[Iterator[Tensor]], Part]) -> list[Part]:
+    """`work` on each piece of `x`. A piece comes in chunks, moved to where the SAE is."""
     codes = CPU_CODES if sae.device.type == "cpu" else GPU_CODES
     chunks = x.split(max(64, codes // max(sae.features, x.shape[1])))
+    pieces = spans(len(chunks), -(-len(chunks) // MOST_PIECES))
     with cores(sae.device) as lent:
-        return lent.map(lambda chunk: work(chunk.to(sae.device)), chunks)
+        return lent.map(lambda own: work(chunk.to(sae.device) for chunk in chunks[own]), pieces)
 
 
 def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:
     """(samples, features) codes, never all dense at once. A signed code counts by its size."""
-    parts = _by_chunk(sae, x, sae.sparse_codes)
-    codes: sparse.csr_array = sparse.vstack(parts, format="csr")
-    np.abs(codes.data, out=codes.data)
+
+    def of_piece(chunks: Iterator[Tensor]) -> sparse.csr_array:
+        # Small arrays kept from each chunk would pin the freed dense ones between them in the
+        # heap, until they took as much memory as all the codes, dense.
+        values, features, counts = array("f"), array("i"), array("i")
+        for chunk in chunks:
+            part = sae.sparse_codes(chunk)
+            values.frombytes(np.abs(part.data, dtype=np.float32).tobytes())
+            features.frombytes(part.indices.astype(np.int32).tobytes())
+            counts.frombytes(np.diff(part.indptr).astype(np.int32).tobytes())
+        index = sparse.get_index_dtype(maxval=len(values))
+        starts = np.cumulative_sum(counts, dtype=index, include_initial=True)
+        arrays = np.asarray(values), np.asarray(features), starts
+        return sparse.csr_array(arrays, shape=(len(counts), sae.features))
+
+    codes: sparse.csr_array = sparse.vstack(_by_piece(sae, x, of_piece), format="csr")
     return codes
 
 
@@ -38,11 +54,14 @@ def unexplained_variance(sae: Autoencoder, x: Tensor) -> float:
     """Squared error over the squared distance from the mean of `x`; missing if `x` is constant."""
     mean = mean_of(x)
 
-    def squares(chunk: Tensor) -> tuple[float, float]:
-        error = (sae.reconstruct(chunk) - chunk).cpu().double()
-        return error.square().sum().item(), (chunk.cpu() - mean).square().sum().item()
+    def squares(chunks: Iterator[Tensor]) -> tuple[float, float]:
+        error = variance = 0.0
+        for chunk in chunks:
+            error += (sae.reconstruct(chunk) - chunk).cpu().double().square().sum().item()
+            variance += (chunk.cpu() - mean).square().sum().item()
+        return error, variance
 
-    error, variance = map(sum, zip(*_by_chunk(sae, x, squares), strict=True))
+    error, variance = map(sum, zip(*_by_piece(sae, x, squares), strict=True))
     return float(error / variance) if variance else math.nan
 
 

@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -48,3 +51,23 @@ def test_quality_matches_a_case_worked_by_hand():
     expected = {"sparsity": 0.25, "unexplained_variance": 2 / 10, "l0": 0.5, "dead_share": 0.5}
     assert quality(sae, codes, x) == pytest.approx(expected)
     assert math.isnan(quality(sae, codes, torch.ones(2, 2))["unexplained_variance"])
+
+
+WIDE_GRAPH = """
+import resource, torch, probekit
+from probekit.sae.model import SAE, Weights
+from probekit.sae.quality import sparse_codes
+
+rows, x = torch.randn(65536, 8), torch.randn(20_000, 8)
+sae = SAE(Weights(rows / rows.norm(dim=1, keepdim=True), torch.zeros(65536), rows, x[0] * 0), 16)
+assert probekit.graph_metrics(probekit.coactivation_graph(sparse_codes(sae, x)))["nodes"] > 20_000
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is counted otherwise elsewhere")
+def test_a_wide_saes_graph_holds_neither_dense_codes_nor_a_dense_matrix():
+    """The first would take 5 GB, and the second 4 GB at a byte for each pair."""
+    # The shell's own child starts its count afresh, where ours would start from this process's.
+    command = ["sh", "-c", '"$0" -c "$1"; exit', sys.executable, WIDE_GRAPH]
+    assert int(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "2"})) < 1.5e6
