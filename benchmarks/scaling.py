@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import probekit
 
@@ -22,14 +23,11 @@ from .timing import timed
 
 
 def measured(*arguments, folder):
-    command = [
-        sys.executable,
-        "-m",
-        "probekit",
-        *map(str, arguments),
-        "--out",
-        tempfile.mkdtemp(dir=folder),
-    ]
+    return of_python("-m", "probekit", *arguments, "--out", tempfile.mkdtemp(dir=folder))
+
+
+def of_python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -84,7 +82,27 @@ def checkpoints(folder):
         yield work, run_checkpoints(folder, *changes)
 
 
+def busy_codes(file):
+    """Every feature fires, some far more than others, and half of them with their topic."""
+    random, shape = np.random.default_rng(0), (1_000_000, 16)
+    topics = 32 * random.integers(2048, size=(shape[0], 1)) + random.integers(32, size=shape)
+    columns = np.hstack([topics, 65536 * random.random(shape) ** 3]).astype(np.int32).ravel()
+    starts = np.arange(0, len(columns) + 1, 32, dtype=np.int32)
+    codes = sparse.csr_array(
+        (np.ones(len(columns), np.float32), columns, starts), (shape[0], 65536)
+    )
+    codes.sum_duplicates()
+    sparse.save_npz(file, codes, compressed=False)
+
+
 def features(folder):
+    busy_codes(folder / "codes.npz")
+    script = (
+        "import probekit, sys, scipy.sparse; codes = scipy.sparse.load_npz(sys.argv[1]); "
+        "assert probekit.graph_metrics(probekit.coactivation_graph(codes))['nodes'] > 65_000"
+    )
+    work = "`coactivation_graph` and metrics: a million samples, 65,536 features that all fire"
+    yield work, of_python("-c", script, folder / "codes.npz")
     save_series(folder, 1, 64)
     sae = "{features: 65536, k: 32, steps: 200, batch_size: 1024}"
     probe = f"probes.sparse={{samples: 1000000, seeds: 1, controls: [shuffle], sae: {sae}}}"

@@ -8,16 +8,17 @@ It reuses the recipe's output folder, so run the recipe first.
 import click
 import torch
 
-from probekit.jobs import plan_work
-from probekit.opening import open_run
-from probekit.probing import features_of
+from probekit.measure.jobs import plan_work
+from probekit.measure.opening import open_run
+from probekit.measure.probing import features_of
+from probekit.measure.visits import plan_visits
+from probekit.moments import Moments
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
 from probekit.sae.training import train
 from probekit.signals import SIGNALS, measure_of
 from probekit.signals.features import Neighbours
 from probekit.store import Store
-from probekit.visits import plan_visits
 
 from .timing import timed
 
@@ -48,7 +49,9 @@ def main(recipe, model, out):
     for name in placed.signals:
         measure = measure_of(name)
         if SIGNALS[name].reads == "samples":
-            work[name] = lambda measure=measure: measure(x, before.samples.read().train)
+            work[name] = lambda measure=measure: measure(
+                Moments(x), Moments(before.samples.read().train)
+            )
         else:
             # Codes and graphs are rebuilt each time here, though a run's signals share them.
             work[name] = lambda measure=measure: measure(

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 import probekit
-from probekit.opening import open_run
+from probekit.measure.opening import open_run
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
 from probekit.sae.quality import unexplained_variance

@@ -7,17 +7,17 @@ from probekit.errors import ProbekitError
 
 if TYPE_CHECKING:
     from probekit import forecast
-    from probekit.analysis import analyze
-    from probekit.capturing import capture
+    from probekit.commands.analysis import analyze
+    from probekit.commands.capturing import capture
+    from probekit.commands.listing import sites
+    from probekit.commands.live import Watcher
+    from probekit.commands.redrawing import redraw
+    from probekit.commands.starting import init
+    from probekit.commands.watching import watch
     from probekit.graph.build import coactivation_graph
     from probekit.graph.metrics import graph_metrics
-    from probekit.listing import sites
-    from probekit.live import Watcher
     from probekit.pipeline import run
-    from probekit.redrawing import redraw
     from probekit.sae.training import train_sae
-    from probekit.starting import init
-    from probekit.watching import watch
 
 __all__ = [
     "ProbekitError",
@@ -37,17 +37,17 @@ __all__ = [
 
 # Imported on first use, so that `--help` and recipe errors don't wait for torch.
 _HOMES = {
-    "Watcher": "live",
-    "analyze": "analysis",
-    "capture": "capturing",
+    "Watcher": "commands.live",
+    "analyze": "commands.analysis",
+    "capture": "commands.capturing",
     "coactivation_graph": "graph.build",
     "graph_metrics": "graph.metrics",
-    "init": "starting",
-    "redraw": "redrawing",
+    "init": "commands.starting",
+    "redraw": "commands.redrawing",
     "run": "pipeline",
-    "sites": "listing",
+    "sites": "commands.listing",
     "train_sae": "sae.training",
-    "watch": "watching",
+    "watch": "commands.watching",
 }
 
 

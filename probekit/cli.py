@@ -96,7 +96,7 @@ def run(
     **cluster: Any,
 ) -> None:
     """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
-    from probekit.cluster import cluster_settings
+    from probekit.cluster.settings import cluster_settings
     from probekit.receipts import receipt_in
     from probekit.recipe import load_recipe
 
@@ -105,7 +105,7 @@ def run(
         loaded, ray = load_recipe(recipe, model, overrides), cluster_settings(**cluster)
         receipt = receipt_in(folder := loaded.folder(out))
         if dry_run:
-            from probekit.estimate import estimate_recipe
+            from probekit.commands.estimate import estimate_recipe
 
             click.echo(estimate_recipe(loaded, folder))
         elif receipt and receipt.stamp and receipt.stamp == loaded.stamp(folder):
@@ -131,7 +131,7 @@ def run(
 def analyze(path: str, out: str | None, **options: Any) -> None:
     """Test the curves in PATH: a CSV or TSV table, a W&B export, TensorBoard events,
     trainer_state.json, lm-evaluation-harness results, or an output folder."""
-    from probekit import analysis
+    from probekit.commands import analysis
 
     with _plain_errors():
         folder = out or Path("runs", f"analyze-{Path(path).resolve().stem}")
@@ -145,7 +145,7 @@ def analyze(path: str, out: str | None, **options: Any) -> None:
 def sites(ref: str, changes: tuple[str, ...]) -> None:
     """List the hook sites of REF, with their widths: a Hub id, a folder or a recipe file."""
     with _plain_errors():
-        from probekit import listing
+        from probekit.commands import listing
 
         widths = listing.sites(ref, _overrides(changes))
     longest = max(map(len, widths), default=0)
@@ -200,7 +200,7 @@ def evaluate(file: str, study: str, out: str | None, step: str | None) -> None:
 @click.option("--once", is_flag=True, help="Give the current forecast, and stop.")
 def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> None:
     """Follow PATH, a folder of checkpoints or a training log, with the forecaster in FILE."""
-    from probekit import watching
+    from probekit.commands import watching
 
     with _plain_errors():
         for update in watching.watch(file, path, overrides=_overrides(changes), **options):
@@ -212,7 +212,7 @@ def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> Non
 @examples_option
 def report(folder: str, no_examples: bool) -> None:
     """Draw the figures and report.html again, from the results in DIR."""
-    from probekit.redrawing import redraw
+    from probekit.commands.redrawing import redraw
 
     with _plain_errors():
         click.echo(redraw(folder, examples=not no_examples))
@@ -225,7 +225,7 @@ def report(folder: str, no_examples: bool) -> None:
 def init(ref: str, out: str, changes: tuple[str, ...]) -> None:
     """Look at REF, a Hub id or a folder of checkpoints, and write a commented recipe for it."""
     with _plain_errors():
-        from probekit import starting
+        from probekit.commands import starting
 
         file = starting.init(ref, out, _overrides(changes))
     click.echo(f"Wrote {file}. Next: probekit run {shlex.quote(str(file))} --dry-run")

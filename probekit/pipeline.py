@@ -15,14 +15,15 @@ import joblib
 import pandas as pd
 import torch
 
-from probekit.cluster import Cluster, ClusterSettings, cluster_settings, joined
+from probekit.cluster.pool import Cluster, joined
+from probekit.cluster.settings import ClusterSettings, cluster_settings
 from probekit.device import choose_device
 from probekit.errors import Fault, ProbekitError, at
 from probekit.files import PathLike
 from probekit.forecast.evaluation import Evaluation
 from probekit.forecast.held_out import fit_and_score
-from probekit.measuring import Measured, measure_run
-from probekit.opening import open_run
+from probekit.measure.measuring import Measured, measure_run
+from probekit.measure.opening import open_run
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe, load_recipe
 from probekit.record import record_of
@@ -109,7 +110,7 @@ def run_recipe(
     recipe: Recipe, out: Path, progress: Progress, ray: ClusterSettings | None = None
 ) -> RunResult:
     check_folder(out)
-    store, stamp = Store(out / "store"), recipe.stamp(out)
+    store, stamp = Store(out / "store", is_shared=ray is not None), recipe.stamp(out)
     with at(recipe.source):
         # A cluster's GPUs are all left to its tasks.
         device = choose_device("cpu" if ray else recipe.blocks.device)

@@ -176,10 +176,8 @@ def _adapter_name(model: Mapping[str, Any], source: str) -> str:
 
 
 def _member(model: Mapping[str, Any], source: str) -> Member:
-    name, settings = (
-        _adapter_name(model, source),
-        {k: v for k, v in model.items() if k != "adapter"},
-    )
+    name = _adapter_name(model, source)
+    settings = {key: value for key, value in model.items() if key != "adapter"}
     return Member(name, validated(find_adapter(name).settings, settings, source, "model"))
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from probekit.stats.settings import Analysis
 
 if TYPE_CHECKING:
-    from probekit.measuring import Measured
+    from probekit.measure.measuring import Measured
     from probekit.recipe import Recipe
 
 FORMAT = 1

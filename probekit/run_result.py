@@ -12,8 +12,8 @@ from probekit.errors import ProbekitError, suggestion
 from probekit.forecast import Forecaster
 from probekit.forecast.evaluation import Evaluation
 from probekit.graph.model import Graph
-from probekit.jobs import Job
-from probekit.probing import features_of, load_sae
+from probekit.measure.jobs import Job
+from probekit.measure.probing import features_of, load_sae
 from probekit.report.page import Sources
 from probekit.report.publish import csv_bytes
 from probekit.result import Result

@@ -117,6 +117,8 @@ class Entry:
 @dataclass(frozen=True)
 class Store:
     root: Path
+    is_shared: bool = False
+    """Whether a cluster's tasks each open the run, so that a server's answers are worth keeping."""
 
     def refresh(self) -> None:
         """Makes other machines' new entries visible: NFS looks afresh at a folder when it opens."""

@@ -18,7 +18,9 @@ from ray.cluster_utils import Cluster
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.cluster import ClusterSettings, joined, on_loopback
+from probekit.cluster.connection import on_loopback
+from probekit.cluster.pool import joined
+from probekit.cluster.settings import ClusterSettings
 from probekit.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -5,7 +5,7 @@ import pytest
 
 import probekit
 from probekit import ProbekitError
-from probekit.estimate import estimate_recipe
+from probekit.commands.estimate import estimate_recipe
 from probekit.recipe import load_recipe
 
 

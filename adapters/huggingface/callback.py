@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
+from probekit.commands.live import Watcher
 from probekit.forecast.forecaster import Forecaster
-from probekit.live import Watcher
 
 
 class ForecastCallback(TrainerCallback):

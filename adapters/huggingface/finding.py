@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from probekit.errors import ProbekitError, at
+from probekit.errors import ProbekitError, at, cause_of
 from probekit.steps import names_by_step, step_in
+from probekit.store import Store
 
 from ..state_dicts import SUFFIXES
 from .hub import Revision, Unreachable, commits_by_name, one_revision
@@ -66,7 +67,7 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
     return Found(name, {step_in(name) or 0: top})
 
 
-def _on_hub(repo: str, settings: HuggingFaceSettings) -> Found:
+def _on_hub(repo: str, settings: HuggingFaceSettings, store: Store | None) -> Found:
     if settings.revision is not None:
         return Found(repo, {step_in(settings.revision) or 0: one_revision(repo, settings.revision)})
     try:
@@ -76,9 +77,8 @@ def _on_hub(repo: str, settings: HuggingFaceSettings) -> Found:
         wants_series = settings.pattern or settings.checkpoints != type(settings.checkpoints)()
         if wants_series or not (error.is_refusal or isinstance(main, Folder)):
             raise ProbekitError(
-                f'the Hub would not list the revisions of "{repo}": {error.__cause__}'.partition(
-                    "\n"
-                )[0]
+                f'the Hub would not list the revisions of "{repo}": '
+                f"{cause_of(error.__cause__ or error)}"
             ) from error
         return Found(
             repo,
@@ -89,15 +89,17 @@ def _on_hub(repo: str, settings: HuggingFaceSettings) -> Found:
     if not steps:
         return Found(repo, {0: one_revision(repo, "main")})
     with ThreadPoolExecutor(LISTING_THREADS) as pool:
-        revisions = pool.map(lambda name: Revision(repo, name, commits[name]), steps.values())
+        revisions = pool.map(
+            lambda name: Revision(repo, name, commits[name], store), steps.values()
+        )
         return Found(repo, dict(zip(steps, revisions, strict=True)))
 
 
-def find_snapshots(ref: str, settings: HuggingFaceSettings) -> Found:
-    """A lone checkpoint whose name has no step is step 0."""
+def find_snapshots(ref: str, settings: HuggingFaceSettings, store: Store | None = None) -> Found:
+    """A lone checkpoint whose name has no step is step 0. A `store` keeps the Hub's listings."""
     path = Path(ref).expanduser()
     if path.is_file():
         raise ProbekitError(
             f'"{ref}" is a file; name a folder, or for a state dict set model.factory'
         )
-    return _in_folder(path, settings) if path.is_dir() else _on_hub(ref, settings)
+    return _in_folder(path, settings) if path.is_dir() else _on_hub(ref, settings, store)

@@ -21,6 +21,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils.tqdm import tqdm
 
 from probekit.errors import ProbekitError, cause_of, is_disk_full
+from probekit.store import Store
 
 from .snapshot import Folder, Snapshot
 
@@ -78,22 +79,27 @@ def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
         ) from error
 
 
+def _listing(repo: str, commit: str) -> dict[str, tuple[int, str]]:
+    """Each top-level file's size and content id."""
+    tree = _ask(repo, lambda: list(HfApi().list_repo_tree(repo, revision=commit)))
+    return {
+        file.path: (file.size, file.lfs.sha256 if file.lfs else file.blob_id)
+        for file in tree
+        if isinstance(file, RepoFile) and Path(file.path).name == file.path
+    }
+
+
 class Revision(Snapshot):
     """Pinned to a commit, so that its files can't change while they are read."""
 
-    def __init__(self, repo: str, name: str, commit: str) -> None:
+    def __init__(self, repo: str, name: str, commit: str, store: Store | None = None) -> None:
         self.repo, self.name, self.commit = repo, name, commit
-        tree = _ask(repo, lambda: list(HfApi().list_repo_tree(repo, revision=commit)))
-        files = [
-            file
-            for file in tree
-            if isinstance(file, RepoFile) and Path(file.path).name == file.path
-        ]
-        self.sizes = {file.path: file.size for file in files}
-        self._ids = {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+        ask = functools.partial(_listing, repo, commit)
+        self._files = store.entry("listings", 1, repo, commit).values(ask) if store else ask()
+        self.sizes = {file: size for file, (size, _) in self._files.items()}
 
     def content_id(self, file: str) -> str:
-        return str(self._ids[file])
+        return self._files[file][1]
 
     def download(self, file: str, into: Path | None = None) -> Path:
         """By default into the user's Hugging Face cache."""

@@ -31,18 +31,16 @@ class HuggingFaceRun(Run):
         if settings.ref is None:
             self.series = TrainedSeries(settings, store, device)
         else:
-            self.series = Series(
-                find_snapshots(settings.ref, settings), settings, store.root / "downloads"
-            )
+            found = find_snapshots(settings.ref, settings, store if store.is_shared else None)
+            self.series = Series(found, settings, store.root / "downloads")
         self.name, self.notes, skeleton = self.series.name, self.series.notes, self.series.skeleton
         check_reads_text(skeleton)
         # Only a LoRA's own files say which base model it reads.
         self.is_stamped = not self.series.is_lora or settings.base is not None
         self._sites, self.objective = Sites(skeleton), objective_of(skeleton)
         attends = getattr(skeleton.config.get_text_config(), "num_attention_heads", None)
-        self.offers = (["attention", "repeats"] if attends else []) + ["gradients"] * (
-            self.objective == "causal"
-        )
+        offers = {"attention": attends, "repeats": attends, "gradients": self.objective == "causal"}
+        self.offers = [name for name, is_offered in offers.items() if is_offered]
 
     @cached_property
     def exam(self) -> Exam:

@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from probekit.adapter import Checkpoint, Pending
 from probekit.errors import Fault, ProbekitError, at
-from probekit.faults import listed_faults
+from probekit.measure.faults import listed_faults
 from probekit.progress import Progress
 from probekit.store import digest
 

@@ -115,15 +115,12 @@ class Corpus:
 
         The lead-ins differ in length and so do the sayings, so no rule of positions can copy them.
         """
-        known, generator = (
-            self._bodies.flatten()[:KNOWN_TOKENS].unique(),
-            torch.Generator().manual_seed(0),
-        )
+        known = self._bodies.flatten()[:KNOWN_TOKENS].unique()
+        generator = torch.Generator().manual_seed(0)
         most = min(LONGEST_SAYING, self.body // 2, len(known) // 2)
         found = []
-        for number in range(
-            REPEATS_PER_SEQUENCE * self.settings.scored_sequences if most > 1 else 0
-        ):
+        count = REPEATS_PER_SEQUENCE * self.settings.scored_sequences if most > 1 else 0
+        for number in range(count):
             length = most - number % (most // 2)
             drawn = known[torch.randperm(len(known), generator=generator)].tolist()
             found.append((drawn[length : 2 * most - length], drawn[:length]))

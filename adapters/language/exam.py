@@ -92,10 +92,8 @@ class Exam:
             pair = Pair(self._encoded(prompt), self._encoded(answer))
         else:
             stem = prompt.rstrip()
-            start, whole = (
-                self._encoded(stem),
-                self._encoded(f"{stem}{prompt[len(stem) :] or ' '}{answer}"),
-            )
+            start = self._encoded(stem)
+            whole = self._encoded(f"{stem}{prompt[len(stem) :] or ' '}{answer}")
             joins = whole[: len(start)] == start
             pair = Pair(start, whole[len(start) :] if joins else self._encoded(f" {answer}"))
         room = (

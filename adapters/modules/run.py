@@ -67,10 +67,8 @@ class ModuleRun(Run):
         )
         module = self._build()
         self.data = _read_data(settings.data) if settings.data else None
-        self.has_sinks, self._cfg = (
-            self.data is None,
-            getattr(module, "cfg", getattr(module, "config", None)),
-        )
+        self.has_sinks = self.data is None
+        self._cfg = getattr(module, "cfg", getattr(module, "config", None))
         example = self.data[0][:1] if self.data else torch.zeros(1, TRIAL_TOKENS, dtype=torch.long)
         with at("model.data" if self.data else "with no model.data, the model must read tokens"):
             shapes, self._output = find_sites(module, example)
@@ -81,9 +79,9 @@ class ModuleRun(Run):
         if self.data and self.data[1] is not None:
             logits_for(self._output, self.data[1])
         scored = self.data[1] is not None if self.data else self._predicts_tokens
-        self.offers = ["gradients"] * scored + ["attention", "repeats"][
-            : 1 + (not self.data)
-        ] * bool(pattern_sites(module))
+        attends = bool(pattern_sites(module))
+        offers = {"gradients": scored, "attention": attends, "repeats": attends and not self.data}
+        self.offers = [name for name, is_offered in offers.items() if is_offered]
 
     @property
     def _predicts_tokens(self) -> bool:

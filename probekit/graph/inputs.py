@@ -12,10 +12,19 @@ from probekit.errors import ProbekitError
 from .model import Graph
 
 
+def _from_torch(tensor: torch.Tensor) -> Any:
+    if tensor.layout == torch.strided or tensor.ndim != 2:
+        return tensor.to_dense().numpy()
+    entries = tensor.to_sparse_coo().coalesce()
+    return sparse.coo_array(
+        (entries.values().numpy(), tuple(entries.indices().numpy())), tuple(tensor.shape)
+    )
+
+
 def _as_matrix(given: Any, what: str) -> Any:
     """A 2-D NumPy or SciPy array of finite numbers, from a tensor or anything array-like."""
     if isinstance(given, torch.Tensor):
-        given = given.detach().to_dense().to("cpu", torch.float32).numpy()
+        given = _from_torch(given.detach().to("cpu", torch.float32))
     is_sparse = sparse.issparse(given)
     matrix: Any = sparse.csr_array(given) if is_sparse else np.asarray(given)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":

@@ -1,7 +1,6 @@
 """A co-activation graph, and its export."""
 
 import io
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from probekit.errors import ProbekitError
-from probekit.files import write_atomically
+from probekit.files import PathLike, write_atomically
 from probekit.kernels import Ints
 
 if TYPE_CHECKING:
@@ -67,5 +66,5 @@ class Graph:
         nx.write_graphml(self.to_networkx(), content)
         return content.getvalue()
 
-    def to_graphml(self, path: str | os.PathLike[str]) -> None:
+    def to_graphml(self, path: PathLike) -> None:
         write_atomically(Path(path), self.graphml())

@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from probekit.kernels import cores, spans
-from probekit.moments import mean_of
+from probekit.moments import Moments
 
 from .model import Autoencoder
 
@@ -52,7 +52,7 @@ def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:
 
 def unexplained_variance(sae: Autoencoder, x: Tensor) -> float:
     """Squared error over the squared distance from the mean of `x`; missing if `x` is constant."""
-    mean = mean_of(x)
+    mean = Moments(x).mean
 
     def squares(chunks: Iterator[Tensor]) -> tuple[float, float]:
         error = variance = 0.0

@@ -4,7 +4,7 @@ To add one, write a file beside these with a `measure` function, and name it in 
 `measure` is given depends on what the signal reads:
 
 - `model`: the `Model` and its `Run`;
-- `samples`: a probe's (samples, width) activations, and those of the checkpoint before, or None;
+- `samples`: the `Moments` of a probe's activations, and those at the checkpoint before, or None;
 - `features`: an SAE's `Features`, and its `Neighbours`;
 - `table`: all of a run's other rows.
 """

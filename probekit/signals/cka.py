@@ -1,14 +1,10 @@
 """Linear CKA with the checkpoint before: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖) (Kornblith et al., 2019)."""
 
-from torch import Tensor
-
-from probekit.moments import covariance
+from probekit.moments import Moments
 
 
-def measure(x: Tensor, before: Tensor | None) -> dict[str, float]:
+def measure(now: Moments, before: Moments | None) -> dict[str, float]:
     if before is None:
         return {}
-    shared, own, earlier = (
-        covariance(*pair).norm() for pair in [(x, before), (x, x), (before, before)]
-    )
-    return {"cka": (shared**2 / (own * earlier)).item()}
+    shared = now.covariance_with(before).norm()
+    return {"cka": (shared**2 / (now.covariance.norm() * before.covariance.norm())).item()}

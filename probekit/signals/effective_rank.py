@@ -1,11 +1,10 @@
 """How many directions the activations use: exp of the entropy of their variance's shares."""
 
 import torch
-from torch import Tensor
 
-from probekit.moments import covariance
+from probekit.moments import Moments
 
 
-def measure(x: Tensor, before: Tensor | None) -> dict[str, float]:
-    variances = torch.linalg.eigvalsh(covariance(x, x)).clamp(min=0)
+def measure(now: Moments, before: Moments | None) -> dict[str, float]:
+    variances = torch.linalg.eigvalsh(now.covariance).clamp(min=0)
     return {"effective_rank": torch.special.entr(variances / variances.sum()).sum().exp().item()}

@@ -17,13 +17,16 @@ import huggingface_hub
 import pandas as pd
 import pytest
 from probekit.adapters.huggingface.downloads import Downloads
+from probekit.adapters.huggingface.finding import find_snapshots
 from probekit.adapters.huggingface.hub import one_revision
+from probekit.adapters.huggingface.settings import HuggingFaceSettings
 from probekit.adapters.huggingface.snapshot import Weights
 
 import probekit
 from probekit import ProbekitError
-from probekit.estimate import estimate_recipe
+from probekit.commands.estimate import estimate_recipe
 from probekit.recipe import load_recipe
+from probekit.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 REPO, PAGE = "lab/tiny", 2
@@ -231,6 +234,19 @@ def test_workers_that_share_a_budget_wait_their_turn(hub, tmp_path, monkeypatch)
     with ThreadPoolExecutor(len(series)) as pool:
         assert list(pool.map(work, series)) == [weights.hash for weights in series]
     assert max(held) == 2
+
+
+def test_a_clusters_tasks_share_one_listing_of_each_revision(hub, tmp_path):
+    settings, store = HuggingFaceSettings(ref=REPO), Store(tmp_path / "store")
+
+    def hashes(store):
+        found = find_snapshots(REPO, settings, store).snapshots
+        return {step: Weights(snapshot).hash for step, snapshot in found.items()}
+
+    expected = hashes(None)
+    assert hashes(store) == expected
+    hub.mishaps.append(("busy", "/tree/"))
+    assert (hashes(store), len(hub.mishaps)) == (expected, 1)
 
 
 def test_a_new_revision_changes_the_recipes_stamp(hub, tmp_path):

@@ -136,3 +136,20 @@ def test_silent_codes_give_an_empty_graph(shape):
 def test_nan_codes_are_refused():
     with pytest.raises(ProbekitError, match="NaN"):
         coactivation_graph(np.full((3, 3), np.nan))
+
+
+def test_a_sparse_tensor_gives_the_graph_of_its_dense_form_without_becoming_it():
+    codes = torch.rand(400, 5, generator=torch.Generator().manual_seed(0)).gt(0.9).float()
+    codes = codes.repeat(1, 2)
+    rows, columns = codes.nonzero().T
+    # Dense, this would take 256 GB.
+    wide = torch.sparse_coo_tensor(
+        [rows.tolist(), columns.tolist()],
+        codes[rows, columns],
+        (10**6, 65536),
+        check_invariants=True,
+    )
+    rule = {"kind": "cosine", "threshold": 0.9}
+    for form in codes, codes.to_sparse(), wide:
+        graph = probekit.coactivation_graph(form, rule=rule).to_networkx()
+        assert set(graph.edges) == {(n, n + 5) for n in range(5)}

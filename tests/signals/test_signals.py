@@ -8,6 +8,7 @@ import torch
 from scipy import sparse, stats
 
 from probekit.graph.settings import GraphSettings
+from probekit.moments import Moments
 from probekit.sae.model import SAE, Weights
 from probekit.signals import (
     cka,
@@ -24,7 +25,7 @@ from probekit.signals.features import Features, Neighbours
 def test_effective_rank_counts_equal_directions():
     torch.manual_seed(0)
     x = torch.randn(50_000, 5) @ torch.linalg.qr(torch.randn(20, 5)).Q.T + 100
-    assert effective_rank.measure(x, None)["effective_rank"] == pytest.approx(5, rel=1e-3)
+    assert effective_rank.measure(Moments(x), None)["effective_rank"] == pytest.approx(5, rel=1e-3)
 
 
 def test_cka_is_the_alignment_of_centred_gram_matrices():
@@ -32,11 +33,12 @@ def test_cka_is_the_alignment_of_centred_gram_matrices():
     x = torch.randn(60, 8)
     y = x[:, :5] + torch.randn(60, 5) + 3
     first, second = ((each - each.mean(0)) @ (each - each.mean(0)).T for each in (x, y))
-    assert cka.measure(x, y)["cka"] == pytest.approx(
+    assert cka.measure(Moments(x), Moments(y))["cka"] == pytest.approx(
         ((first * second).sum() / first.norm() / second.norm()).item()
     )
-    assert cka.measure(x, 7 * x @ torch.linalg.qr(torch.randn(8, 8)).Q)["cka"] == pytest.approx(1)
-    assert cka.measure(x, None) == {}
+    turned = 7 * x @ torch.linalg.qr(torch.randn(8, 8)).Q
+    assert cka.measure(Moments(x), Moments(turned))["cka"] == pytest.approx(1)
+    assert cka.measure(Moments(x), None) == {}
 
 
 @pytest.mark.parametrize(("exact_nodes", "tolerance"), [(1500, 1e-9), (50, 2e-3)])

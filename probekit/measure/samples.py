@@ -157,9 +157,8 @@ def origins(
     mask = inputs.mask if positions is None else inputs.mask.expand(-1, positions)
     places = torch.cartesian_prod(*map(torch.arange, mask.shape)).view(*mask.shape, 2)
     pooling = "token" if sampling.pooling == "token" else "last"
-    rows = pool(Batch({"": places.float()}, mask), "", pooling, sampling.drop_sinks, by_norm=False)[
-        0
-    ]
+    batch = Batch({"": places.float()}, mask)
+    rows, _ = pool(batch, "", pooling, sampling.drop_sinks, by_norm=False)
     return np.delete(rows[: sampling.needed][_wanted(sampling)].long().numpy(), list(sinks), axis=0)
 
 

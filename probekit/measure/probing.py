@@ -10,9 +10,7 @@ import torch
 from probekit.errors import at
 from probekit.graph.build import shuffled_edge_count
 from probekit.graph.metrics import graph_metrics
-from probekit.jobs import Job, Work
 from probekit.kernels import cores_for
-from probekit.placing import Placed
 from probekit.progress import Progress
 from probekit.sae import lens
 from probekit.sae.model import SAE, Autoencoder
@@ -21,6 +19,9 @@ from probekit.sae.settings import Pretrained, Relu, SaeLens, TopK
 from probekit.sae.training import train
 from probekit.signals.features import Features
 from probekit.stats.settings import GAUSSIAN, SHUFFLE
+
+from .jobs import Job, Work
+from .placing import Placed
 
 
 class Row(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 from probekit.curves.trainer_state import latest_state
 from probekit.errors import ProbekitError
 from probekit.files import PathLike, write_atomically
-from probekit.opening import open_run
-from probekit.placing import offered_signals
+from probekit.measure.opening import open_run
+from probekit.measure.placing import offered_signals
 from probekit.progress import Progress
 from probekit.recipe import load_recipe
 from probekit.report.publish import json_bytes

@@ -12,12 +12,13 @@ from probekit.probe import Capture, Probe
 from probekit.recipe import Recipe
 from probekit.sae import lens
 from probekit.sae.settings import Pretrained, SaeLens
-from probekit.samples import most_samples
 from probekit.signals import ALL, SIGNALS
 from probekit.site_names import check_site, matching_sites, middle_site
 from probekit.stats.settings import MODEL_PROBE
 from probekit.stats.table import Name, resolve
 from probekit.usercode import UserFunction, load_function
+
+from .samples import most_samples
 
 
 class Placed(NamedTuple):
@@ -124,10 +125,8 @@ def _placed(
 
 def _check_capability(recipe: Recipe, run: Run, placement: Placement, logged: list[Name]) -> None:
     analysis = recipe.blocks.analysis
-    name, level = (
-        analysis.capability or next(iter(run.capabilities), None),
-        analysis.threshold.level,
-    )
+    name = analysis.capability or next(iter(run.capabilities), None)
+    level = analysis.threshold.level
     # A function's names are known once it has run, and a signal's once it is measured.
     if name is not None and not placement.functions:
         with at("analysis.capability"):

@@ -6,14 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from probekit import spreading
-from probekit.cluster import Cluster
+from probekit.cluster.pool import Cluster
 from probekit.errors import Fault, ProbekitError, at
-from probekit.faults import listed_faults, repeats
-from probekit.jobs import Job, Work, plan_work
-from probekit.opening import Opened, open_run, visit_all
-from probekit.probe_signals import signal_rows
-from probekit.probing import Row, graph_rows
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe
 from probekit.signals import SIGNALS, measure_of
@@ -21,8 +15,15 @@ from probekit.stats.findings import Evidence, LeftOut
 from probekit.stats.settings import COLUMNS
 from probekit.stats.table import Name, resolve
 from probekit.store import Store, tensor_digest
-from probekit.story import story_of
-from probekit.visits import Seen, Visit, plan_visits
+
+from . import spreading
+from .faults import listed_faults, repeats
+from .jobs import Job, Work, plan_work
+from .opening import Opened, open_run, visit_all
+from .probe_signals import signal_rows
+from .probing import Row, graph_rows
+from .story.telling import story_of
+from .visits import Seen, Visit, plan_visits
 
 MOST_STORIES = 3
 

@@ -8,8 +8,8 @@ import torch
 from probekit.adapter import adapter_names, find_adapter
 from probekit.device import choose_device
 from probekit.errors import ProbekitError, suggestion
+from probekit.measure.samples import pool
 from probekit.probe import Pooling
-from probekit.samples import pool
 
 
 def capture(

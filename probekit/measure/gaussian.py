@@ -5,8 +5,9 @@ from pathlib import Path
 import torch
 
 from probekit.kernels import cores
-from probekit.moments import CHUNK_SAMPLES, covariance, mean_of
-from probekit.samples import Samples, SampleWriter
+from probekit.moments import CHUNK_SAMPLES, Moments
+
+from .samples import Samples, SampleWriter
 
 VERSION = 2
 
@@ -20,9 +21,11 @@ def write_gaussian_twin(samples: Samples, folder: Path) -> None:
     x, generator = samples.train, torch.Generator().manual_seed(0)
     # On one core, so that the rounding is the same wherever this runs.
     with cores():
-        mean = mean_of(x)
-        variances, axes = torch.linalg.eigh(covariance(x, x))
+        moments = Moments(x)
+        variances, axes = torch.linalg.eigh(moments.covariance)
         root = (axes * variances.clamp(min=0).sqrt() @ axes.T).float()
         writer = SampleWriter(folder, len(x), len(samples.held_out))
         for chunk in (*x.split(CHUNK_SAMPLES), *samples.held_out.split(CHUNK_SAMPLES)):
-            writer.append(torch.randn(chunk.shape, generator=generator) @ root + mean.float())
+            writer.append(
+                torch.randn(chunk.shape, generator=generator) @ root + moments.mean.float()
+            )

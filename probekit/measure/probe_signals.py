@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import torch
 
-from probekit.jobs import Job, Work
 from probekit.kernels import cores, spans
-from probekit.probing import Row, features_of, rows_of
+from probekit.moments import Moments
 from probekit.progress import Bar, Progress
 from probekit.signals import SIGNALS, measure_of
 from probekit.signals.features import Features, Neighbours
 from probekit.store import Store
+
+from .jobs import Job, Work
+from .probing import Row, features_of, rows_of
 
 PIECE_CHECKPOINTS = 8
 
@@ -25,9 +27,11 @@ class _Reader:
         self.earlier = dict(zip(work.steps[1:], work.steps, strict=False))
         self.next_seed = dict(zip(self.seeds, (*self.seeds[1:], self.seeds[0]), strict=True))
         # Two checkpoints' features, with their Gaussian twins', are in use at a time.
+        jobs = self.jobs
         self.held = functools.lru_cache(4 * len(self.seeds))(
-            lambda key: features_of(self.jobs[key], device)
+            lambda key: features_of(jobs[key], device)
         )
+        self.moments = functools.lru_cache(3)(lambda samples: Moments(samples.read().train))
 
     def _features(self, job: Job | None) -> Features | None:
         return job and self.held((job.step, job.seed, job.is_gaussian))
@@ -44,7 +48,7 @@ class _Reader:
         entry = self.store.entry("signals", SIGNALS[signal].version, signal, keys)
         return entry.values(
             lambda: measure_of(signal)(
-                job.samples.read().train, before and before.samples.read().train
+                self.moments(job.samples), before and self.moments(before.samples)
             )
         )
 
@@ -72,8 +76,6 @@ class _Reader:
         for step in steps:
             rows += (row for job in self.work.at([step]).jobs for row in self._rows(job))
             bar.advance()
-        # The cache refers to this reader, so it would outlive it.
-        self.held.cache_clear()
         return rows
 
 

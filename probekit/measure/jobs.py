@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from probekit import gaussian, samples
 from probekit.errors import ProbekitError
 from probekit.graph import build
-from probekit.placing import Placed
 from probekit.probe import Probe
 from probekit.sae import training
 from probekit.store import Entry, Store, digest
-from probekit.visits import Visit
+
+from . import gaussian, samples
+from .placing import Placed
+from .visits import Visit
 
 
 @dataclass(frozen=True)

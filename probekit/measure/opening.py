@@ -10,12 +10,13 @@ from probekit.adapter import Run, find_adapter
 from probekit.curves.reading import read_curves
 from probekit.device import choose_device
 from probekit.errors import Fault, ProbekitError, at
-from probekit.placing import Placement, place
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe
 from probekit.stats.findings import Evidence
 from probekit.store import Store
-from probekit.visits import Seen, Visit, pay_visit
+
+from .placing import Placement, place
+from .visits import Seen, Visit, pay_visit
 
 LOGGED = "logged/"
 

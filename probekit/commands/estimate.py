@@ -7,14 +7,14 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from probekit.adapter import Checkpoint
-from probekit.jobs import plan_work
-from probekit.opening import Opened, open_run
+from probekit.measure.jobs import plan_work
+from probekit.measure.opening import Opened, open_run
+from probekit.measure.visits import plan_visits
 from probekit.progress import Progress
 from probekit.recipe import Recipe
 from probekit.report.publish import check_folder
 from probekit.sae.settings import Pretrained
 from probekit.store import Entry, Store
-from probekit.visits import plan_visits
 
 FLOAT_BYTES = 4
 

@@ -5,16 +5,17 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from probekit import samples
 from probekit.adapter import Checkpoint, Model, OwnSignal, Run
 from probekit.errors import Fault, ProbekitError, at, blaming
-from probekit.faults import fingerprint
-from probekit.placing import Placement
 from probekit.probe import Capture
 from probekit.signals import SIGNALS, measure_of
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.store import Entry, Store, tensor_digest
 from probekit.usercode import UserFunction
+
+from . import samples
+from .faults import fingerprint
+from .placing import Placement
 
 VERSION = 2
 

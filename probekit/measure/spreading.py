@@ -7,17 +7,18 @@ at every one, and some signals compare a checkpoint with its neighbour.
 from collections.abc import Iterator, Mapping, Sequence
 
 from probekit.adapter import Checkpoint
-from probekit.cluster import Cluster
+from probekit.cluster.pool import Cluster
 from probekit.device import choose_device
-from probekit.jobs import Work
 from probekit.kernels import spans
-from probekit.opening import Opened, open_run, visit_all
-from probekit.probe_signals import signal_rows
-from probekit.probing import Row, graph_rows
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe
 from probekit.store import Store
-from probekit.visits import Seen, Visit, plan_visits
+
+from .jobs import Work
+from .opening import Opened, open_run, visit_all
+from .probe_signals import signal_rows
+from .probing import Row, graph_rows
+from .visits import Seen, Visit, plan_visits
 
 # A task on a GPU starts a new process, which a few checkpoints together pay for.
 MOST_CHECKPOINTS = 8

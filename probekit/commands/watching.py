@@ -66,7 +66,7 @@ def _measured(
     overrides: Mapping[str, Any],
     out: Path,
 ) -> Evidence:
-    from probekit.measuring import measure_run
+    from probekit.measure.measuring import measure_run
     from probekit.progress import Progress
 
     needed = [forecaster.curves[place].name for place in forecaster.model.design.curves]

@@ -1,0 +1,1 @@
+"""The commands besides `run`, each of which is also a Python call."""

@@ -1,0 +1,1 @@
+"""A probe's graph through training, as plain data for the page."""
