@@ -17,6 +17,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-cache
 
 benchmark: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmarks]"
 	$(BIN)/python -m benchmarks
 
 .venv/installed: pyproject.toml constraints.txt

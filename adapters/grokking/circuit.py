@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from probekit.hooks import Tap, read_sites
+from probekit.moments import Moments
 from probekit.signals import effective_rank
 
 from .one_layer import OneLayerTransformer
@@ -39,7 +40,10 @@ def measure(model: OneLayerTransformer, examples: dict[str, Examples]) -> dict[s
     tokens, answers = (part[:MOST_EXAMPLES] for part in examples["test"])
     neurons = last_neurons(model, tokens)
     maps = {"embed": model.embedding, "neuron_logit": model.neuron_logit_map}
-    ranks = {name: effective_rank.measure(each.detach().cpu(), None) for name, each in maps.items()}
+    ranks = {
+        name: effective_rank.measure(Moments(each.detach().cpu()), None)
+        for name, each in maps.items()
+    }
     train, test = (_gradient(model, examples[name]) for name in ("train", "test"))
     return {f"{name}_rank": rank["effective_rank"] for name, rank in ranks.items()} | {
         "neuron_answer_share": answer_share(neurons, answers),

@@ -93,7 +93,9 @@ def _check_work(work: Work, progress: Progress) -> None:
         )
     asked, found = work.placed.probe.checkpoints.at_least, len(work.steps)
     if asked and found < asked:
-        progress.say(f"Probe {work.name} asks for {asked} checkpoints; the run has only {found}.")
+        progress.say(
+            f"Probe {work.name} asks for {asked} checkpoints, but the run has only {found}."
+        )
 
 
 def _probed(

@@ -151,5 +151,5 @@ def test_a_sparse_tensor_gives_the_graph_of_its_dense_form_without_becoming_it()
     )
     rule = {"kind": "cosine", "threshold": 0.9}
     for form in codes, codes.to_sparse(), wide:
-        graph = probekit.coactivation_graph(form, rule=rule).to_networkx()
+        graph = coactivation_graph(form, rule=rule).to_networkx()
         assert set(graph.edges) == {(n, n + 5) for n in range(5)}
