@@ -46,35 +46,44 @@ class _Recording(NamedTuple, Generic[Output]):
     output: Output
 
 
-class Replayed(Generic[Output]):
-    """A training step, recorded as a CUDA graph for each shape of its inputs.
+class Replay(Generic[Output]):
+    """Takes one training step again and again, from a CUDA graph for each shape of its inputs.
 
     A small step is dozens of kernels that take less time than launching them. The step must work
     in place and never wait for a result. It gets its numbers as tensors, so that they can change.
+    It is passed at each call, since a cycle through its owner would keep the graphs' memory.
     """
 
-    def __init__(self, step: Callable[..., Output], device: torch.device) -> None:
-        self._step: Callable[..., Output] = step
+    def __init__(self, device: torch.device) -> None:
         self._device, self._calls = device, 0
         self._recordings: dict[object, _Recording[Output]] = {}
 
     def _moved(self, given: tuple[Tensor | float, ...]) -> list[Tensor]:
         return [torch.as_tensor(each).to(self._device, copy=True) for each in given]
 
-    def __call__(self, *given: Tensor | float) -> Output:
+    def _unrecorded(self, step: Callable[..., Output], inputs: list[Tensor]) -> Output:
+        """On the stream that will record it."""
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(_side_stream(self._device)):
+            output = step(*inputs)
+        torch.cuda.synchronize(self._device)
+        return output
+
+    def __call__(self, step: Callable[..., Output], *given: Tensor | float) -> Output:
         if self._device.type != "cuda":
-            return self._step(*(x.to(self._device) if isinstance(x, Tensor) else x for x in given))
+            return step(*(x.to(self._device) if isinstance(x, Tensor) else x for x in given))
         self._calls += 1
         if self._calls <= UNRECORDED_CALLS:
-            return self._step(*self._moved(given))
+            return self._unrecorded(step, self._moved(given))
         shapes = tuple(each.shape for each in given if isinstance(each, Tensor))
         if shapes not in self._recordings:
             graph, inputs = torch.cuda.CUDAGraph(), self._moved(given)
+            stream = _side_stream(self._device)
             with (
                 torch.cuda.device(self._device),
-                torch.cuda.graph(graph, stream=_side_stream(self._device)),
+                torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
             ):
-                self._recordings[shapes] = _Recording(graph, inputs, self._step(*inputs))
+                self._recordings[shapes] = _Recording(graph, inputs, step(*inputs))
         graph, inputs, output = self._recordings[shapes]
         for place, value in zip(inputs, given, strict=True):
             place.copy_(value) if isinstance(value, Tensor) else place.fill_(value)

@@ -1,8 +1,9 @@
 """Full-batch training that can be killed at any moment and resumes to the same weights."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probekit.cuda import Replayed
+from probekit.cuda import Replay
 from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.kernels import cores, spans
@@ -111,13 +112,11 @@ class Trainer:
             return
         with gradient_of(model, examples) as backward:
             # A recording can't change its decay, so each decay has its own.
-            @cache
-            def update_with(decay: float) -> Replayed[None]:
-                return Replayed(partial(self._update, backward, decay), model.embedding.device)
+            replays = defaultdict[float, Replay[None]](lambda: Replay(model.embedding.device))
 
             def one_by_one(count: int) -> None:
                 for rate, decay in self._schedule(count).tolist():
-                    update_with(decay)(rate)
+                    replays[decay](partial(self._update, backward, decay), rate)
                 self.step += count
 
             yield one_by_one

@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from probekit.cuda import Replayed, resident
+from probekit.cuda import Replay, resident
 from probekit.kernels import cores
 
 from .model import SAE, Weights
@@ -39,11 +39,11 @@ class AutogradStep:
         self.optimizer = torch.optim.AdamW(
             self.trained, weight_decay=settings.decay, fused=True, capturable=device.type == "cuda"
         )
-        self.replayed = Replayed(self._step, device)
+        self.replay = Replay[Tensor](device)
 
     def __call__(self, x: Tensor, rate: float) -> Tensor:
         """The loss stays on the device, since reading it would wait for the step."""
-        return self.replayed(x, rate)
+        return self.replay(self._step, x, rate)
 
     @torch.enable_grad()
     def _step(self, x: Tensor, rate: Tensor | float) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from probekit.cuda import Replayed, tensor_cores
+from probekit.cuda import Replay, tensor_cores
 
 from .model import Weights
 from .scaled import Scaled
@@ -28,11 +28,11 @@ class GpuSteps:
         self.numbers = torch.arange(len(weights.encoder), dtype=torch.int32, device=device)
         self.fired = torch.zeros(len(self.numbers), dtype=torch.bool, device=device)
         self.is_resident = x.samples.device.type == device.type
-        self.replayed = Replayed(self._step, device)
+        self.replay = Replay[None](device)
 
     def __call__(self, batches: Tensor, rates: Sequence[float]) -> None:
         for rows, rate in zip(batches, rates, strict=True):
-            self.replayed(rows if self.is_resident else self.x.rows(rows), rate)
+            self.replay(self._step, rows if self.is_resident else self.x.rows(rows), rate)
 
     def _step(self, batch: Tensor, rate: Tensor | float) -> None:
         x = self.x.rows(batch) if self.is_resident else batch

@@ -40,7 +40,10 @@ def test_a_gpu_trains_the_same_sae(settings):
     x = torch.randn(200, 10, generator=torch.Generator().manual_seed(0))
     gpu = torch.device("cuda" if torch.cuda.is_available() else "mps")
     there, here = (train(x, settings, 0, device) for device in (gpu, torch.device("cpu")))
-    torch.testing.assert_close(there.weights.decoder, here.weights.decoder, atol=1e-2, rtol=0)
+    # Rounding swaps the odd feature that ties for the last of the top k.
+    assert (
+        there.weights.decoder - here.weights.decoder
+    ).norm() < 0.01 * here.weights.decoder.norm()
 
 
 def test_quality_matches_a_case_worked_by_hand():
