@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-Output = TypeVar("Output", Tensor, None)
+Output = TypeVar("Output", bound=Tensor | None)
 # Optimizers and libraries set themselves up in their first calls, which can't be recorded.
 UNRECORDED_CALLS = 2
 FREE_MEMORY_SHARE = 0.25
@@ -88,4 +88,4 @@ class Replay(Generic[Output]):
         for place, value in zip(inputs, given, strict=True):
             place.copy_(value) if isinstance(value, Tensor) else place.fill_(value)
         graph.replay()
-        return output if output is None else output.clone()
+        return cast(Output, output.clone()) if isinstance(output, Tensor) else output

@@ -25,7 +25,6 @@ CACHED_SAMPLES = 48
 PIECE_SAMPLES = 256
 PIECE_WEIGHTS = 2**18
 
-
 Source = tuple[Floats, Floats, np.float32]
 """The samples, their mean and their scale."""
 
