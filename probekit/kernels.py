@@ -40,7 +40,11 @@ class Cores:
     """Runs pieces of work on a pool of threads, or in place where there is none."""
 
     def __init__(self, pool: ThreadPoolExecutor | None = None) -> None:
-        self._pool, self.are_several = pool, pool is not None
+        self._pool = pool
+
+    @property
+    def are_several(self) -> bool:
+        return self._pool is not None
 
     def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
         """The results of `work`, in the order of `pieces`."""

@@ -24,6 +24,7 @@ from probekit.stamps import CannotTell, stamp_of
 from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
 from probekit.store import digest
 from probekit.study import Study
+from probekit.usercode import names_a_file
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
@@ -89,7 +90,7 @@ class Recipe:
     def stamp(self, out: Path) -> str | None:
         """It changes with any setting, and with any file that one names. None if it can't tell."""
         named = [name.rpartition(":")[0] for name in self.blocks.signals if ":" in name]
-        if not all(home.lower().endswith(".py") for home in named):
+        if not all(map(names_a_file, named)):
             return None
         named += [
             probe.sae.source

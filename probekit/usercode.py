@@ -71,10 +71,15 @@ def _run_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
+def names_a_file(home: str) -> bool:
+    """Of what comes before a function's name: a file, as opposed to a module."""
+    return home.lower().endswith(".py")
+
+
 def load_function(named: str) -> UserFunction:
     home, _, name = named.rpartition(":")
     with blaming(f"can't import {home}"):
-        if home.lower().endswith(".py"):
+        if names_a_file(home):
             module = _run_file(Path(home).expanduser())
         else:
             with _importing_from(Path.cwd()):

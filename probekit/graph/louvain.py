@@ -149,9 +149,9 @@ def louvain(graph: Adjacency) -> Ints:
 def modularity(graph: Adjacency, labels: Ints) -> float:
     """Newman's Q: the share of edges inside communities, less what the degrees alone would give."""
     starts, neighbours = graph
-    inside, shares = 0, np.zeros(len(labels))
+    inside = 0
     for node in range(len(labels)):
-        shares[labels[node]] += starts[node + 1] - starts[node]
         for other in neighbours[starts[node] : starts[node + 1]]:
             inside += labels[other] == labels[node]
-    return float(inside / len(neighbours) - np.square(shares / len(neighbours)).sum())
+    shares = _totals(labels, starts[1:] - starts[:-1], len(labels)) / len(neighbours)
+    return float(inside / len(neighbours) - np.square(shares).sum())

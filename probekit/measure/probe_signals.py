@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 
 import torch
 
@@ -73,8 +74,8 @@ class _Reader:
 
     def read(self, steps: Sequence[int], bar: Bar) -> list[Row]:
         rows: list[Row] = []
-        for step in steps:
-            rows += (row for job in self.work.at([step]).jobs for row in self._rows(job))
+        for _, jobs in groupby(self.work.at(steps).jobs, lambda job: job.step):
+            rows += (row for job in jobs for row in self._rows(job))
             bar.advance()
         return rows
 

@@ -98,12 +98,11 @@ class SAE(Autoencoder):
     def encode(self, x: Tensor) -> Tensor:
         """(..., width) activations to dense (..., features) codes, on the device of `x`."""
         x = torch.as_tensor(x, dtype=torch.float32)
-        encoder, encoder_bias, _, decoder_bias = self.to(x.device).weights
-        if x.shape[-1:] != decoder_bias.shape:
-            raise ProbekitError(f"this SAE reads width {len(decoder_bias)}, not {tuple(x.shape)}")
+        if x.shape[-1:] != (width := self.weights.decoder_bias.shape):
+            raise ProbekitError(f"this SAE reads width {width[0]}, not {tuple(x.shape)}")
+        scores = self.to(x.device)._scores(x)
         if self.k is None:
-            return F.linear(x, encoder, encoder_bias).relu_()
-        scores = F.linear(x - decoder_bias, encoder, encoder_bias)
+            return scores.relu_()
         values, features = scores.topk(self.k, sorted=False)
         return torch.zeros_like(scores).scatter_(-1, features, values.relu())
 
@@ -113,14 +112,14 @@ class SAE(Autoencoder):
         weights = self.to(codes.device).weights
         return codes @ weights.decoder + weights.decoder_bias
 
-    def _active(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    def _scores(self, x: Tensor) -> Tensor:
         encoder, encoder_bias, _, decoder_bias = self.weights
-        return top_k(F.linear(x - decoder_bias, encoder, encoder_bias), k)
+        return F.linear(x if self.k is None else x - decoder_bias, encoder, encoder_bias)
 
     def sparse_codes(self, x: Tensor) -> sparse.csr_array:
         if self.k is None:
             return super().sparse_codes(x)
-        values, features = (part.cpu().numpy().ravel() for part in self._active(x, self.k))
+        values, features = (part.cpu().numpy().ravel() for part in top_k(self._scores(x), self.k))
         starts = np.arange(0, len(values) + 1, self.k, dtype=np.int32)
         arrays = values, features.astype(np.int32), starts
         codes = sparse.csr_array(arrays, shape=(len(x), self.features))
@@ -131,7 +130,7 @@ class SAE(Autoencoder):
     def reconstruct(self, x: Tensor) -> Tensor:
         if self.k is None:
             return super().reconstruct(x)
-        (values, features), (_, _, decoder, bias) = self._active(x, self.k), self.weights
+        (values, features), (_, _, decoder, bias) = top_k(self._scores(x), self.k), self.weights
         return F.embedding_bag(features, decoder, mode="sum", per_sample_weights=values) + bias
 
     def save(self, folder: PathLike, site: str | None = None) -> None:
