@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from probekit.curves.trainer_state import latest_state
+from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError
 from probekit.files import PathLike, write_atomically
 from probekit.measure.opening import open_run

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from probekit.curves.reading import read_curves
-from probekit.curves.trainer_state import latest_state
+from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError, printable
 from probekit.files import PathLike, write_atomically
 from probekit.forecast.forecaster import Forecaster, as_forecaster

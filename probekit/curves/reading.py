@@ -18,7 +18,8 @@ from .frames import read_frame
 from .lm_eval import read_lm_eval
 from .log import MAX_BYTES, Log
 from .tidy import evidence_of
-from .trainer_state import latest_state, read_trainer_state
+from .trainer_folder import latest_state
+from .trainer_state import read_trainer_state
 
 Source = PathLike | pd.DataFrame
 TABLES = (".csv", ".tsv", ".tab")
