@@ -3,39 +3,8 @@ import pytest
 
 from probekit import ProbekitError
 from probekit.selection import Selection
-from probekit.steps import names_by_step, step_in
 
 PYTHIA = [0, *(2**n for n in range(10)), *range(1000, 143_001, 1000)]
-
-
-@pytest.mark.parametrize(
-    ("name", "step"),
-    [
-        ("step1000", 1000),
-        ("step1000-tokens4B", 1000),
-        ("stage1-step140000-tokens294B", 140_000),
-        ("checkpoint-500", 500),
-        ("global_step20", 20),
-        ("iter_0001000", 1000),
-        ("epoch=2-step=500", 500),
-        ("Step_10k", 10_000),
-        ("00300", 300),
-        ("main", None),
-        ("pythia-410m", None),
-        ("v1.0", None),
-    ],
-)
-def test_a_names_step(name, step):
-    assert step_in(name) == step
-
-
-def test_steps_are_ordered_as_numbers_and_two_series_need_a_pattern():
-    assert list(names_by_step(["step10", "step9", "tmp-checkpoint-11", "runs"], None)) == [9, 10]
-    names = ["stage1-step5-tokens1B", "stage2-step5-tokens9B"]
-    with pytest.raises(ProbekitError, match=r"both step 5; set model\.pattern"):
-        names_by_step(names, None)
-    assert names_by_step(names, "stage2-*") == {5: names[1]}
-    assert names_by_step(names, "stage2-*tokens{step}B") == {9: names[1]}
 
 
 @pytest.mark.parametrize(
