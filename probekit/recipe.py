@@ -24,7 +24,7 @@ from probekit.stamps import CannotTell, stamp_of
 from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
 from probekit.store import digest
 from probekit.study import Study
-from probekit.usercode import names_a_file
+from probekit.usercode import hash_unrun
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
@@ -89,10 +89,10 @@ class Recipe:
 
     def stamp(self, out: Path) -> str | None:
         """It changes with any setting, and with any file that one names. None if it can't tell."""
-        named = [name.rpartition(":")[0] for name in self.blocks.signals if ":" in name]
-        if not all(map(names_a_file, named)):
+        code = [hash_unrun(name) for name in self.blocks.signals if ":" in name]
+        if None in code:
             return None
-        named += [
+        named = [
             probe.sae.source
             for probe in self.blocks.probes.values()
             if isinstance(probe.sae, Pretrained)
@@ -104,7 +104,7 @@ class Recipe:
         except CannotTell:
             return None
         # The order of probes and of runs shows in the results, and `digest` would ignore it.
-        return digest(json.dumps(self.resolved()), str(out), models, stamps)
+        return digest(json.dumps(self.resolved()), str(out), models, stamps, code)
 
     def folder(self, out: PathLike | None) -> Path:
         """`out`, or by default `runs/<recipe>`, with the name of any `--model` added."""
