@@ -1,18 +1,26 @@
 """What trainers keep beside their checkpoints, so that a killed run resumes exactly."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import json
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from filelock import Timeout
+from safetensors import SafetensorError, safe_open
 
-from probekit.files import write_atomically
+from probekit.files import remove, write_atomically
+from probekit.integrity import checksums, parses
 from probekit.progress import Progress
-from probekit.store import Entry
+from probekit.steps import UNFINISHED, step_in
+from probekit.store import Entry, tensor_digest
 
 RESUME_FILE = "resume.safetensors"
+# In its metadata: the checksums of its tensors, and of each checkpoint so far.
+SEAL_KEY = "checksums"
 ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -28,12 +36,51 @@ def training_lock(entry: Entry, progress: Progress) -> Iterator[None]:
         yield
 
 
-def read_progress(folder: Path) -> tuple[int, list[float]]:
-    """The last step saved in `folder`, and any test accuracies up to it."""
-    if not (folder / RESUME_FILE).exists():
-        return 0, []
-    saved = safetensors.torch.load((folder / RESUME_FILE).read_bytes())
-    return int(saved["step"]), saved["accuracies"].tolist()
+def _seal_of(opened: Any) -> dict[str, Any]:
+    return dict(json.loads((opened.metadata() or {}).get(SEAL_KEY, "{}")))
+
+
+def _checkpoints(folder: Path, last: int, known: Collection[str] = ()) -> dict[int, Path]:
+    names = (n for n in os.listdir(folder) if n not in known and not n.startswith(UNFINISHED))  # noqa: PTH208
+    steps = {step_in(Path(name).stem): folder / name for name in sorted(names)}
+    return {step: path for step, path in steps.items() if step is not None and step <= last}
+
+
+def _digest(state: dict[str, torch.Tensor]) -> str:
+    return tensor_digest(*(state[name].cpu() for name in sorted(state)))
+
+
+def _is_whole(folder: Path, saved: dict[str, torch.Tensor], seal: Any, steps: range) -> bool:
+    if seal:
+        own = seal.pop(RESUME_FILE)
+        return own == _digest(saved) and all(checksums(folder / n) == seal[n] for n in seal)
+    # Release 0.3.0 kept no checksums.
+    found = _checkpoints(folder, steps.stop)
+    files = [list(path.iterdir()) if path.is_dir() else [path] for path in found.values()]
+    is_complete = found.keys() >= set(steps) and len(set(map(len, files))) == 1
+    return is_complete and all(parses(file) for each in files for file in each)
+
+
+def read_progress(folder: Path, first: int, every: int) -> tuple[int, list[float]]:
+    """The last step saved in `folder`, and any test accuracies up to it.
+
+    Checkpoints come `every` so many steps from `first`. If one is damaged, training starts again,
+    since only the last has its optimizer's state.
+    """
+    with suppress(FileNotFoundError, NotADirectoryError, SafetensorError, ValueError, KeyError):
+        # Opened once, since another run may be saving.
+        with safe_open(folder / RESUME_FILE, "numpy") as opened:
+            saved = {n: torch.tensor(opened.get_tensor(n)) for n in opened.keys()}  # noqa: SIM118
+            seal = _seal_of(opened)
+        step = int(saved["step"])
+        if _is_whole(folder, saved, seal, range(first, step + 1, every)):
+            return step, saved["accuracies"].tolist()
+    return 0, []
+
+
+def start_afresh(folder: Path) -> None:
+    """Under the training lock: forgets any progress that `read_progress` found damaged."""
+    remove(folder / RESUME_FILE if folder.is_dir() else folder)
 
 
 def save_progress(
@@ -49,7 +96,13 @@ def save_progress(
         "step": torch.tensor(step),
         "accuracies": torch.tensor(accuracies, dtype=torch.float64),
     }
-    write_atomically(folder / RESUME_FILE, safetensors.torch.save(state))
+    seal = {}
+    if (folder / RESUME_FILE).exists():
+        with safe_open(folder / RESUME_FILE, "numpy") as opened:
+            seal = _seal_of(opened)
+    seal |= {path.name: checksums(path) for path in _checkpoints(folder, step, seal).values()}
+    metadata = {SEAL_KEY: json.dumps(seal | {RESUME_FILE: _digest(state)}, sort_keys=True)}
+    write_atomically(folder / RESUME_FILE, safetensors.torch.save(state, metadata))
 
 
 def restore_moments(folder: Path, optimizer: torch.optim.AdamW) -> None:

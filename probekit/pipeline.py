@@ -27,8 +27,7 @@ from probekit.measure.opening import open_run
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe, load_recipe
 from probekit.record import record_of
-from probekit.report.publish import check_folder
-from probekit.run_result import RunResult
+from probekit.run_result import RunResult, check_folder_for
 from probekit.stats.findings import Evidence, find
 from probekit.store import Store
 
@@ -109,7 +108,7 @@ def _joined(runs: list[Measured], failed: list[Fault]) -> Evidence:
 def run_recipe(
     recipe: Recipe, out: Path, progress: Progress, ray: ClusterSettings | None = None
 ) -> RunResult:
-    check_folder(out)
+    check_folder_for(recipe, out)
     store, stamp = Store(out / "store", is_shared=ray is not None), recipe.stamp(out)
     with at(recipe.source):
         # A cluster's GPUs are all left to its tasks.

@@ -27,18 +27,24 @@ class Receipt(NamedTuple):
     summary: str = ""
 
     def leave(self, folder: Path) -> None:
-        write_atomically(folder / RECEIPT_FILE, json.dumps(self._asdict()).encode())
+        content = self._asdict() | {"sha256": digest(self._asdict())}
+        write_atomically(folder / RECEIPT_FILE, json.dumps(content).encode())
 
 
 def state_of(folder: Path, files: Iterable[str]) -> str:
-    """Of the results, and of the code that drew them."""
-    return digest(stamp_of(Path(__file__).parent), [stamp_of(folder / name) for name in files])
+    """Of the results, the SAEs that they point to, and the code that drew them."""
+    # A name with a dot is that of a lock, or of an SAE that another run is still training.
+    saes = sorted(path for path in folder.glob("store/saes/*") if "." not in path.name)
+    paths = [Path(__file__).parent, *(folder / name for name in files), *saes]
+    return digest(list(map(stamp_of, paths)))
 
 
 def receipt_in(folder: Path) -> Receipt | None:
     """None unless it still holds."""
     with suppress(CannotTell, OSError, ValueError, TypeError):
-        receipt = Receipt(**json.loads((folder / RECEIPT_FILE).read_bytes()))
-        if receipt.state == state_of(folder, receipt.files):
+        content = dict(json.loads((folder / RECEIPT_FILE).read_bytes()))
+        is_whole = content.pop("sha256", None) == digest(content)
+        receipt = Receipt(**content)
+        if is_whole and receipt.state == state_of(folder, receipt.files):
             return receipt
     return None

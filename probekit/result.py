@@ -6,13 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from probekit.report.page import Sources
+from probekit.report.page import PAGE_FILE, Sources
 from probekit.report.publish import csv_bytes, json_bytes
 from probekit.report.shown import Shown
 from probekit.report.summary import runs_table, signals_table, summary_of
 from probekit.report.wording import plain_summary
 from probekit.stats.findings import Findings
 from probekit.stats.verdict import Verdict
+
+TABLES = ("metrics", "leadlag", "signals", "runs")
+ALWAYS_WRITTEN = (*(f"{name}.csv" for name in TABLES), "summary.json", PAGE_FILE)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,7 +60,7 @@ class Result(Shown):
         return Sources({}, self.findings)
 
     def _tables(self) -> dict[str, bytes]:
-        names = ["metrics", "leadlag", "signals", "runs"]
+        names = list(TABLES)
         names += ["aggregate"] if self.metrics["seed"].notna().any() else []
         names += ["landmarks"] if len(self.landmarks) else []
         files = {f"{name}.csv": csv_bytes(getattr(self, name)) for name in names}

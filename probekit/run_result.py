@@ -10,14 +10,30 @@ import torch
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.forecast import Forecaster
-from probekit.forecast.evaluation import Evaluation
+from probekit.forecast.evaluation import EVALUATION_FILES, Evaluation
 from probekit.graph.model import Graph
 from probekit.measure.jobs import Job
 from probekit.measure.probing import features_of, load_sae
+from probekit.recipe import Recipe
+from probekit.report.drawing import drawn_names
 from probekit.report.page import Sources
-from probekit.report.publish import csv_bytes
-from probekit.result import Result
+from probekit.report.publish import check_folder, csv_bytes
+from probekit.result import ALWAYS_WRITTEN, Result
 from probekit.sae.model import Autoencoder
+
+
+def check_folder_for(recipe: Recipe, out: Path) -> None:
+    """By the files that the recipe may write, with * for what only its run can tell."""
+    blocks = recipe.blocks
+    names, figures = [*ALWAYS_WRITTEN, "saes.csv"], ["effects", "plain_timelines", "plain_leadlag"]
+    for name, probe in blocks.probes.items():
+        figures += [f"{name}*_{kind}" for kind in ("timelines", "leadlag")]
+        names += ["aggregate.csv", f"graphs/{name}*.story.json"]
+        names += [f"graphs/{name}*.graphml"] * probe.graphml
+    names += ["landmarks.csv"] * (blocks.study is not None)
+    names += [*EVALUATION_FILES, "forecaster.json"] * (blocks.forecast is not None)
+    curves = [member.model.curve for member in recipe.members]
+    check_folder(out, "recipe", names + drawn_names(figures), curves)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -2,6 +2,7 @@
 
 An entry is a folder. It is built under a lock, in a scratch folder, and renamed into place, so it
 is whole or absent. Resuming, changing one setting and sharing a folder all follow from that.
+An entry that was damaged later counts as absent, and so is built again.
 """
 
 import functools
@@ -19,7 +20,8 @@ from typing import TYPE_CHECKING, TypeVar
 from filelock import FileLock
 from pydantic_core import to_jsonable_python
 
-from probekit.files import write_atomically
+from probekit.files import remove, write_atomically
+from probekit.integrity import matches_seal, parses, seal
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 KEY_LENGTH = 24
 SETTLED_SECONDS = 3
 VALUES_FILE = "numbers.json"
+# The entries of every other stage have one file.
+TWO_FILE_STAGES = ("samples", "saes")
 Value = TypeVar("Value")
 
 
@@ -74,7 +78,15 @@ class Entry:
 
     @property
     def done(self) -> bool:
-        return self.path.exists()
+        if not self.path.is_dir():
+            return False
+        try:
+            return matches_seal(self.path)
+        except FileNotFoundError:
+            # Release 0.3.0 sealed no entry.
+            files = list(self.path.glob("[!.]*"))
+            fewest = 2 if self.path.parent.name in TWO_FILE_STAGES else 1
+            return len(files) >= fewest and all(map(parses, files))
 
     def lock(self) -> FileLock:
         """Held across threads and processes, and dropped by the system if its holder dies."""
@@ -88,16 +100,18 @@ class Entry:
                 yield None
                 return
             scratch = self.path.with_suffix(".partial")
-            shutil.rmtree(scratch, ignore_errors=True)
+            for remains in scratch, self.path:
+                remove(remains)
             scratch.mkdir()
             try:
                 yield scratch
+                seal(scratch)
                 scratch.rename(self.path)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def ensure(self, build: Callable[[Path], None]) -> Path:
-        """The entry's folder, which `build` fills first if it is absent."""
+        """The entry's folder, which `build` fills first if it is absent or damaged."""
         if not self.done:
             with self.building() as scratch:
                 if scratch is not None:

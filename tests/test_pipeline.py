@@ -154,7 +154,7 @@ def test_the_record_runs_again_with_nothing_to_do(folder):
 
 def test_someone_elses_metrics_file_is_not_overwritten(tiny_recipe, tmp_path):
     (tmp_path / "metrics.csv").write_text("step,loss\n")
-    with pytest.raises(ProbekitError, match=r"already has a metrics\.csv"):
+    with pytest.raises(ProbekitError, match=r"metrics\.csv. would be replaced"):
         probekit.run(tiny_recipe, out=tmp_path)
     assert (tmp_path / "metrics.csv").read_text() == "step,loss\n"
 

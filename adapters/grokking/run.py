@@ -14,7 +14,7 @@ from probekit.progress import Progress
 from probekit.stats.settings import CapabilityKind
 from probekit.store import Store, tensor_digest
 
-from ..resuming import read_progress, training_lock
+from ..resuming import training_lock
 from ..state_dicts import checkpoints_of, files_by_step
 from . import signals, trainer
 from .model import EVALUATION_BATCH, Transformer, build, examples_of, score
@@ -144,7 +144,8 @@ class GrokkingRun(Run):
 
     def _trained(self) -> tuple[int, range]:
         """The step reached, and those of all checkpoints, as far as the end is known."""
-        (step, accuracies), training = read_progress(self.training.path), self.settings.training
+        training = self.settings.training
+        step, accuracies = trainer.progress_in(self.training.path, training)
         end = trainer.last_step(accuracies, training, self.settings.stop)
         return step, range(training.checkpoint_every, end + 1, training.checkpoint_every)
 

@@ -18,7 +18,7 @@ from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.kernels import cores, spans
 
-from ..resuming import read_progress, restore_moments, save_progress
+from ..resuming import read_progress, restore_moments, save_progress, start_afresh
 from .encoder import GrokkingTransformer
 from .fast_gradient import MAX_LAYERS, FastGradient
 from .model import Transformer, build, examples_of, score
@@ -34,6 +34,10 @@ STEPS_AT_ONCE = 50
 
 def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / f"step_{step:06d}.safetensors"
+
+
+def progress_in(folder: Path, training: Training) -> tuple[int, list[float]]:
+    return read_progress(folder, training.checkpoint_every, training.checkpoint_every)
 
 
 def last_step(accuracies: list[float], training: Training, stop: Stop) -> int:
@@ -87,7 +91,7 @@ class Trainer:
             fused=True,
             capturable=device.type == "cuda",
         )
-        self.step, self.accuracies = read_progress(folder)
+        self.step, self.accuracies = progress_in(folder, training)
         if self.step:
             self._restore()
 
@@ -124,6 +128,8 @@ class Trainer:
     def train(self, on_steps: Callable[[int], None]) -> None:
         """Trains to the end, saving as it goes."""
         training = self.settings.training
+        if not self.step:
+            start_afresh(self.folder)
         with self.stepping() as advance:
             while self.step < self.end:
                 for span in spans(training.checkpoint_every, STEPS_AT_ONCE):

@@ -22,7 +22,7 @@ from probekit.store import Store, digest
 
 from ..language.corpus import tokens_of
 from ..language.text import read_text
-from ..resuming import read_progress, restore_moments, save_progress, training_lock
+from ..resuming import read_progress, restore_moments, save_progress, start_afresh, training_lock
 from .finding import Found
 from .loading import quietly
 from .series import Series
@@ -96,8 +96,11 @@ class TrainedSeries:
     def _folder(self, step: int) -> Path:
         return self.entry.path / f"checkpoint-{step}"
 
+    def _reached(self) -> int:
+        return read_progress(self.entry.path, 0, self.training.checkpoint_every)[0]
+
     def pending(self) -> Pending | None:
-        done, training = read_progress(self.entry.path)[0], self.training
+        done, training = self._reached(), self.training
         if done >= training.steps:
             return None
         size = sum(weight.nbytes for weight in self.skeleton.parameters())
@@ -127,13 +130,14 @@ class TrainedSeries:
         optimizer = torch.optim.AdamW(
             model.parameters(), training.rate, (0.9, 0.98), weight_decay=training.decay, fused=True
         )
-        if done := read_progress(self.entry.path)[0]:
+        if done := self._reached():
             with quietly():
                 model.load_state_dict(
                     GPTNeoXForCausalLM.from_pretrained(self._folder(done)).state_dict()
                 )
             restore_moments(self.entry.path, optimizer)
         else:
+            start_afresh(self.entry.path)
             self._save(model, 0)
         for step in range(done + 1, training.steps + 1):
             batch = batch_at(step, tokens, self.context, training).to(self.device)

@@ -8,7 +8,7 @@ from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
 from probekit.record import analysis_record
 from probekit.report.publish import check_folder
-from probekit.result import Result
+from probekit.result import ALWAYS_WRITTEN, Result
 from probekit.settings import validated
 from probekit.stats.findings import find
 from probekit.stats.settings import Analysis
@@ -43,7 +43,7 @@ def analyze(
     chosen = validated(Analysis, given, "analyze")
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        check_folder(folder, "analysis")
+        check_folder(folder, "analysis", ALWAYS_WRITTEN, [table])
     evidence = read_curves(table, step)
     if run is not None:
         if run not in evidence.runs:

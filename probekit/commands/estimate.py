@@ -12,7 +12,7 @@ from probekit.measure.opening import Opened, open_run
 from probekit.measure.visits import plan_visits
 from probekit.progress import Progress
 from probekit.recipe import Recipe
-from probekit.report.publish import check_folder
+from probekit.run_result import check_folder_for
 from probekit.sae.settings import Pretrained
 from probekit.store import Entry, Store
 
@@ -95,7 +95,7 @@ def _add(ahead: Estimate, opened: Opened, store: Store) -> None:
 
 def estimate_recipe(recipe: Recipe, out: Path) -> Estimate:
     """Writes nothing. Checkpoints that don't exist yet are counted as all new work."""
-    check_folder(out)
+    check_folder_for(recipe, out)
     ahead, store = Estimate(), Store(out / "store")
     for member in recipe.members:
         _add(ahead, open_run(recipe, member, store), store)

@@ -12,8 +12,9 @@ from probekit.curves.reading import OWN_TABLE, read_curves
 from probekit.errors import ProbekitError, blaming
 from probekit.files import PathLike
 from probekit.report.drawing import drawn_files, figures_of
+from probekit.report.ownership import RECORD_FILE
 from probekit.report.page import PAGE_FILE, Sources
-from probekit.report.publish import RECORD_FILE, publish
+from probekit.report.publish import publish
 from probekit.settings import validated
 from probekit.stats.findings import Findings, LeftOut, find
 from probekit.stats.settings import Analysis

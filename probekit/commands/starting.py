@@ -1,5 +1,6 @@
 """`probekit init`: a commented recipe for the user's own checkpoints."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -54,6 +55,18 @@ def _flow(value: object) -> str:
     return json.dumps(value)
 
 
+def _schema_file(recipe: Path, schema: bytes) -> Path:
+    """The first name that is free, or that holds this very schema."""
+    numbered = (f"probekit-{number}.schema.json" for number in itertools.count(2))
+    paths = map(recipe.with_name, itertools.chain([SCHEMA_FILE], numbered))
+    return next(
+        path
+        for path in paths
+        if path != recipe
+        and (not os.path.lexists(path) or (path.is_file() and path.read_bytes() == schema))
+    )
+
+
 def init(
     ref: PathLike,
     out: PathLike = "recipe.yaml",
@@ -61,7 +74,7 @@ def init(
 ) -> Path:
     """Looks at a Hub id or a folder, and writes a recipe for it, with its schema beside it."""
     file, changes = Path(out).expanduser(), dict(overrides or {})
-    if file.exists():
+    if os.path.lexists(file):
         raise ProbekitError(f'"{file}" exists; choose another --out')
     for key in changes:
         if not key.startswith("model."):
@@ -83,8 +96,9 @@ def init(
         if key != "adapter" and value != "all"
     }
     faulty = sum(bool(checkpoint.fault) for checkpoint in checkpoints)
+    schema_file = _schema_file(file, schema := json_bytes(recipe_schema()))
     text = TEMPLATE.format(
-        schema=SCHEMA_FILE,
+        schema=schema_file.name,
         found=f"Found {len(checkpoints):,} checkpoints ({faulty} faulty so far), "
         f"from step {checkpoints[0].step:,} to {checkpoints[-1].step:,}.",
         adapter=member.adapter,
@@ -103,6 +117,6 @@ def init(
         seeds=len(probe.seeds),
         sae=_flow(probe.sae.model_dump(exclude_none=True)),
     )
-    write_atomically(file.with_name(SCHEMA_FILE), json_bytes(recipe_schema()))
+    write_atomically(schema_file, schema)
     write_atomically(file, text.encode())
     return file

@@ -7,28 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from probekit.curves.reading import Source, read_curves
-from probekit.errors import ProbekitError, at
+from probekit.errors import at
 from probekit.files import PathLike
 from probekit.record import evaluation_record
-from probekit.report.publish import RECORD_FILE, check_folder
+from probekit.report.ownership import RECORD_FILE
+from probekit.report.publish import check_folder
 from probekit.settings import validated
 from probekit.stats.settings import Analysis, CapabilityKind
 from probekit.stats.table import resolve
 
-from .evaluation import Evaluation
+from .evaluation import EVALUATION_FILES, Evaluation
 from .fitting import fit_evidence
-from .forecaster import Forecaster, as_forecaster, load
+from .forecaster import Forecaster, as_forecaster, check_replaceable
 from .scoring import score_evidence
-
-
-def _check_replaceable(file: Path) -> None:
-    if file.exists():
-        try:
-            load(file)
-        except ProbekitError:
-            raise ProbekitError(
-                f'"{file}" exists and is not a forecaster; choose another --out'
-            ) from None
 
 
 def _recorded_level(study: Source, target: str) -> float | None:
@@ -58,7 +49,7 @@ def fit(
         Analysis, {"capability": target, "kind": kind, "threshold": {"level": level}}, "fit"
     )
     if out is not None:
-        _check_replaceable(Path(out).expanduser())
+        check_replaceable(Path(out).expanduser())
     evidence = read_curves(study, step)
     with at("target"):
         resolve(target, evidence.names)
@@ -81,7 +72,7 @@ def evaluate(
     forecaster = as_forecaster(forecaster)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        check_folder(folder, "forecaster_sha256")
+        check_folder(folder, "forecaster_sha256", EVALUATION_FILES, [study])
     evaluation = Evaluation(score_evidence(forecaster, read_curves(study, step)), folder)
     evaluation.write(evaluation_record(forecaster.file_bytes()))
     return evaluation

@@ -6,12 +6,15 @@ from typing import Any
 
 import pandas as pd
 
+from probekit.report.drawing import drawn_names
 from probekit.report.forecast_wording import forecast_lines
 from probekit.report.page import PAGE_FILE, Sources
 from probekit.report.publish import csv_bytes, json_bytes
 from probekit.report.shown import Shown
 
 from .scoring import Scores
+
+EVALUATION_FILES = ("scored.csv", "forecasts.csv", "forecast.json", *drawn_names(["forecasts"]))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,6 +1,7 @@
 """A fitted forecaster: a JSON file of numbers, and the forecasts that it gives."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -11,7 +12,7 @@ from pydantic import PositiveFloat, model_validator
 from scipy.special import expit, logit
 
 from probekit.errors import ProbekitError, at, blaming, suggestion
-from probekit.files import PathLike, write_atomically
+from probekit.files import PathLike, not_ours, write_atomically
 from probekit.settings import Settings, validated
 from probekit.stats.settings import CapabilityKind
 from probekit.stats.table import Name, Steps, Trace, Traces, Values, words_of
@@ -235,7 +236,8 @@ class Forecaster(Settings):
         return f"{text}\n".encode()
 
     def save(self, path: PathLike) -> None:
-        write_atomically(Path(path), self.file_bytes())
+        check_replaceable(file := Path(path).expanduser())
+        write_atomically(file, self.file_bytes())
 
     def __str__(self) -> str:
         errors = ", ".join(
@@ -274,6 +276,15 @@ def load(path: PathLike) -> Forecaster:
     if content.pop("sha256", None) != digest(content):
         raise ProbekitError(f"{damaged}: its checksum doesn't match")
     return validated(Forecaster, content, damaged)
+
+
+def check_replaceable(file: Path) -> None:
+    """Only a forecaster whose checksum holds is replaced."""
+    if os.path.lexists(file):
+        try:
+            load(file)
+        except ProbekitError:
+            raise not_ours(file) from None
 
 
 def as_forecaster(given: Forecaster | PathLike) -> Forecaster:

@@ -1,6 +1,8 @@
 """A co-activation graph, and its export."""
 
+import hashlib
 import io
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from probekit.errors import ProbekitError
-from probekit.files import PathLike, write_atomically
+from probekit.files import PathLike, not_ours, write_atomically
 from probekit.kernels import Ints
 
 if TYPE_CHECKING:
@@ -17,6 +19,11 @@ if TYPE_CHECKING:
 
 # networkx takes over a kilobyte of memory for each edge that it writes.
 MAX_GRAPHML_EDGES = 3_000_000
+SIGNATURE = b"<!-- probekit sha256 "
+
+
+def _signed(content: bytes) -> bytes:
+    return content + SIGNATURE + hashlib.sha256(content).hexdigest().encode() + b" -->\n"
 
 
 @dataclass(frozen=True)
@@ -67,4 +74,10 @@ class Graph:
         return content.getvalue()
 
     def to_graphml(self, path: PathLike) -> None:
-        write_atomically(Path(path), self.graphml())
+        """It replaces only a file that it wrote, which ends in a comment with its own hash."""
+        file, content = Path(path).expanduser(), self.graphml()
+        if os.path.lexists(file):
+            old = file.read_bytes()
+            if old not in (content, _signed(old.rpartition(SIGNATURE)[0])):
+                raise not_ours(file)
+        write_atomically(file, _signed(content))

@@ -78,7 +78,7 @@ class Work(NamedTuple):
 
     @property
     def untrained(self) -> set[Entry]:
-        return {job.sae for job in self.jobs if not job.metrics.done and not job.sae.done}
+        return {job.sae for job in self.jobs if not job.sae.done}
 
 
 def plan_work(name: str, placed: Placed, visits: Sequence[Visit], store: Store) -> Work:

@@ -50,9 +50,9 @@ def features_of(job: Job, device: torch.device) -> Features:
     )
 
 
-def _metrics(
+def _ensure_sae(
     job: Job, placed: Placed, device: torch.device, on_steps: Callable[[int], None]
-) -> dict[str, float]:
+) -> None:
     def make_sae(folder: Path) -> None:
         settings, x = job.probe.sae, job.samples.read().train
         if isinstance(settings, TopK | Relu):
@@ -62,9 +62,12 @@ def _metrics(
         elif placed.pretrained:
             placed.pretrained.module.save_model(folder)
 
-    if placed.pretrained:
+    if placed.pretrained and not job.metrics.done:
         placed.pretrained.check_fits(job.site, job.samples.read().train.shape[1])
     job.sae.ensure(make_sae)
+
+
+def _metrics(job: Job, device: torch.device) -> dict[str, float]:
     features = features_of(job, device)
     metrics = graph_metrics(features.graph)
     metrics |= quality(features.sae, features.codes, job.samples.read().held_out)
@@ -86,7 +89,8 @@ def graph_rows(work: Work, device: torch.device, progress: Progress) -> list[Row
 
     def measure(job: Job) -> list[Row]:
         with at(f"probe {name}, step {job.step:,}"):
-            metrics = job.metrics.values(lambda: _metrics(job, placed, device, bar.advance))
+            _ensure_sae(job, placed, device, bar.advance)
+            metrics = job.metrics.values(lambda: _metrics(job, device))
         bar.advance(job.metrics in todo)
         return list(rows_of(name, job, metrics, job.seed))
 

@@ -1,5 +1,6 @@
 """All that is drawn from a result's files: the figures and the page."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .page import PAGE_FILE, Sources, page_bytes
@@ -31,3 +32,8 @@ def drawn_files(sources: Sources, figures: dict[str, "Figure"]) -> dict[str, byt
     from .figures import figure_files
 
     return figure_files(figures) | {PAGE_FILE: page_bytes(sources)}
+
+
+def drawn_names(figures: Iterable[str]) -> list[str]:
+    """The files that these figures and the page would take."""
+    return [PAGE_FILE, *(f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf"))]

@@ -66,7 +66,7 @@ def _verdict_rows(findings: Findings) -> list[dict[str, Any]]:
 
 
 def _recorded(record: Mapping[str, Any]) -> dict[str, str]:
-    parts = {key: value for key, value in scrubbed(record).items() if key != "files"}
+    parts = {key: value for key, value in scrubbed(record).items() if not key.startswith("files")}
     if len(parts.get("runs", ())) > MOST_RECORDED_RUNS:
         whole = hashlib.sha256(json.dumps(record["runs"], sort_keys=True).encode()).hexdigest()
         parts["runs"] = {"count": len(record["runs"]), "sha256_of_runs_in_record_json": whole}

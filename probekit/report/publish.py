@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,50 +12,37 @@ import pyarrow
 import pyarrow.csv
 from filelock import FileLock
 
-from probekit.errors import ProbekitError, blaming
-from probekit.files import write_atomically
+from probekit.errors import ProbekitError
 from probekit.receipts import Receipt, state_of
+from probekit.store import file_digest
 
-RECORD_FILE = "record.json"
-RESULT_FILES = (
-    "metrics.csv",
-    "aggregate.csv",
-    "leadlag.csv",
-    "saes.csv",
-    "signals.csv",
-    "runs.csv",
-    "landmarks.csv",
-    "scored.csv",
-    "forecasts.csv",
-    "forecast.json",
-    "forecaster.json",
-    "report.html",
-    "summary.json",
-    RECORD_FILE,
-)
+from .ownership import HASHES_KEY, RECORD_FILE, check_not_read, hashes_of, ledger_of, record_in
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _record(folder: Path) -> dict[str, Any]:
-    path = folder / RECORD_FILE
-    with blaming(f"{path} is damaged; remove it"):
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / "store" / ".results.lock")
 
 
-def check_folder(folder: Path, kind: str = "recipe") -> None:
-    """Refuses a folder where results would replace someone's own files, such as a training log.
+def check_folder(
+    folder: Path, kind: str, patterns: Iterable[str], inputs: Iterable[object] = ()
+) -> None:
+    """Before any long work: refuses a folder where results would replace someone's own files.
 
-    Nor may one kind of result replace another. `kind` is the key that marks its record.
+    Nor may one kind of result replace another: `kind` is the key that marks its record.
+    `patterns` are the names that may be written, and `inputs` the files that are read.
     """
-    if not (folder / "store").exists():
-        for name in RESULT_FILES:
-            if (folder / name).exists():
-                raise ProbekitError(
-                    f"{folder} already has a {name}, and no store to show that probekit wrote it; "
-                    "choose another --out"
-                )
-    elif (record := _record(folder)) and kind not in record:
-        raise ProbekitError(f"{folder} holds another command's results; choose another --out")
+    # Another run may be halfway through its writing. Where there is none, nothing is made.
+    with _lock(folder) if Path(_lock(folder).lock_file).exists() else nullcontext():
+        if (record := record_in(folder)) and kind not in record:
+            raise ProbekitError(f"{folder} holds another command's results; choose another --out")
+        names = [RECORD_FILE]
+        for pattern in patterns:
+            found = (path.relative_to(folder).as_posix() for path in folder.glob(pattern))
+            names += sorted(found) if "*" in pattern else [pattern]
+        check_not_read((folder / name for name in (*names, *record.get("files", ()))), inputs)
+        ledger_of(folder).check(names)
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
@@ -86,14 +74,13 @@ def publish(
     folder: Path, files: dict[str, bytes], record: dict[str, Any], keeping: Collection[str] = ()
 ) -> Receipt:
     """Writes `files`, then the record. Removes the last result's files that are stale."""
-    with FileLock(folder / "store" / ".results.lock"):
-        stale = set(_record(folder).get("files", ())) - {*files, *keeping}
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-        for path in (*folder.glob("*.*"), *folder.glob("figures/*"), *folder.glob("graphs/*")):
-            if path.relative_to(folder).as_posix() in stale:
-                path.unlink()
+    with _lock(folder):
+        ledger = ledger_of(folder)
+        kept = {name: sha256 for name, sha256 in sorted(ledger.known) if name in keeping}
+        kept |= {name: file_digest(folder / name) for name in keeping if ledger.owns(name)}
         names = list(dict.fromkeys([*keeping, *files]))
-        write_atomically(folder / RECORD_FILE, json_bytes(record | {"files": names}))
-        written = [*files, RECORD_FILE]
-        return Receipt(written, state_of(folder, written))
+        listed = {"files": names, HASHES_KEY: kept | hashes_of(files)}
+        files = files | {RECORD_FILE: json_bytes(record | listed)}
+        stale = dict(ledger.known).keys() - {*files, *keeping}
+        ledger.write(files, removing=stale)
+        return Receipt(list(files), state_of(folder, files))

@@ -1,6 +1,5 @@
 """What every kind of result can do: draw itself, write itself, and show itself in a notebook."""
 
-import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from probekit.receipts import receipt_in
 from probekit.store import digest
 
 from .drawing import drawn_files, figures_of
+from .ownership import hashes_of
 from .page import Sources, notebook_html
 from .publish import publish
 
@@ -39,8 +39,7 @@ class Shown(ABC):
         if self.folder is None:
             return
         tables = self._tables()
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in tables.items()}
-        content, receipt = digest(json.dumps(record), hashes), receipt_in(self.folder)
+        content, receipt = digest(json.dumps(record), hashes_of(tables)), receipt_in(self.folder)
         if receipt is None or receipt.content != content:
             drawn = drawn_files(self._sources._replace(record=record), self.figures)
             receipt = publish(self.folder, tables | drawn, dict(record))

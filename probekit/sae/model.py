@@ -14,7 +14,8 @@ from scipy import sparse
 from torch import Tensor
 
 from probekit.errors import ProbekitError
-from probekit.files import PathLike, write_atomically
+from probekit.files import PathLike
+from probekit.integrity import write_sealed
 
 from .select import top_k
 
@@ -134,7 +135,7 @@ class SAE(Autoencoder):
         return F.embedding_bag(features, decoder, mode="sum", per_sample_weights=values) + bias
 
     def save(self, folder: PathLike, site: str | None = None) -> None:
-        """Writes a folder that `sae_lens.SAE.load_from_disk` reads."""
+        """Writes a folder that `sae_lens.SAE.load_from_disk` reads. It replaces only its own."""
         encoder, encoder_bias, decoder, decoder_bias = self.to("cpu").weights
         config = {
             **({"architecture": "topk", "k": self.k} if self.k else {"architecture": "standard"}),
@@ -151,8 +152,11 @@ class SAE(Autoencoder):
             "W_dec": decoder,
             "b_dec": decoder_bias,
         }
-        write_atomically(Path(folder) / WEIGHTS_FILE, safetensors.torch.save(tensors))
-        write_atomically(Path(folder) / CONFIG_FILE, json.dumps(config, indent=2).encode())
+        files = {
+            WEIGHTS_FILE: safetensors.torch.save(tensors),
+            CONFIG_FILE: json.dumps(config, indent=2).encode(),
+        }
+        write_sealed(Path(folder).expanduser(), files)
 
     def to_sae_lens(self) -> Any:
         with tempfile.TemporaryDirectory() as folder:

@@ -107,7 +107,7 @@ def _hash_of(texts: list[bytes], sources: Sources) -> str:
 def _library_code(top: ModuleType) -> list[bytes]:
     """An installed package is replaced as a whole, so all of it is hashed."""
     files = [file for each in getattr(top, "__path__", ()) for file in python_files(Path(each))]
-    return [Path(file).read_bytes() for file in files or [inspect.getfile(top)]]
+    return [file.read_bytes() for file in files or [Path(inspect.getfile(top))]]
 
 
 def hash_unrun(named: str) -> str | None:
