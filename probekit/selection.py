@@ -43,10 +43,15 @@ class Selection(Settings):
             raise ValueError("spacing needs a count")
         return self
 
+    @property
+    def bounds(self) -> tuple[int, float]:
+        """From `first` to `last`."""
+        return self.first or 0, math.inf if self.last is None else self.last
+
     def of(self, steps: Iterable[int]) -> list[int]:
         """The chosen ones, in order. It is an error to choose none, or a step that isn't there."""
         given = sorted(steps)
-        low, high = self.first or 0, math.inf if self.last is None else self.last
+        low, high = self.bounds
         chosen = [step for step in given if low <= step <= high]
         absent = set(self.steps or ()) - set(chosen)
         if given and (absent or not chosen or self.steps == ()):

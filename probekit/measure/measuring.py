@@ -1,5 +1,6 @@
 """One run, from its checkpoints to its rows of the table."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,15 +18,19 @@ from probekit.stats.table import Name, resolve
 from probekit.store import Store, tensor_digest
 
 from . import spreading
-from .faults import listed_faults, repeats
+from .copies import repeats
+from .faults import listed_faults
 from .jobs import Job, Work, plan_work
 from .opening import Opened, open_run, visit_all
 from .probe_signals import signal_rows
 from .probing import Row, graph_rows
+from .sketches import breaks
 from .story.telling import story_of
-from .visits import Seen, Visit, plan_visits
+from .visits import Seen, Visit, plan_visits, sketch_of
 
 MOST_STORIES = 3
+# A foreign step 0 is the usual break in a series, and it takes this many checkpoints to see it.
+FIRST_CHECKPOINTS = 3
 
 
 @dataclass(frozen=True)
@@ -76,10 +81,15 @@ def _screened(opened: Opened, progress: Progress, cluster: Cluster | None) -> _S
             _check_capability(opened, found)
         seen[step] = found
     marks = {step: each.fingerprint for step, each in seen.items()}
-    repeated, notes = repeats([each for each in listed if each.step in seen], marks)
+    by_step = {visit.checkpoint.step: visit for visit in visits}
+    sketch = functools.cache(lambda step: sketch_of(opened.run, by_step[step]))
+    repeated, notes = repeats([each for each in listed if each.step in seen], marks, sketch)
     faults |= repeated
     if not (sound := [visit for visit in visits if visit.checkpoint.step not in faults]):
         raise Fault(listed_faults(opened.name, faults))
+    if opened.is_given and len(sound) >= FIRST_CHECKPOINTS:
+        at_hand = sound[:FIRST_CHECKPOINTS] + [visit for visit in sound if visit.sketch.done]
+        notes += breaks({visit.checkpoint.step: sketch(visit.checkpoint.step) for visit in at_hand})
     return _Screened(sound, seen, dict(sorted(faults.items())), notes)
 
 

@@ -35,6 +35,11 @@ class Opened(NamedTuple):
     def name(self) -> str:
         return self.member.name or self.run.name
 
+    @property
+    def is_given(self) -> bool:
+        """Whether the checkpoints are the user's. Those that we train can't be mixed up."""
+        return self.member.model.ref is not None
+
 
 def _log_of(recipe: Recipe, member: Member, run: Run) -> Evidence | None:
     if member.model.curve is None:
@@ -48,6 +53,9 @@ def _log_of(recipe: Recipe, member: Member, run: Run) -> Evidence | None:
                     f'it has {len(names)} runs, such as "{names[0]}", and none is "{name}"'
                 )
             table = table[table["run"] == name]
+        table = table[table["step"].between(*member.model.checkpoints.bounds)]
+        if table.empty:
+            raise ProbekitError("it has no step in the range of model.checkpoints")
     metrics = table["metric"].astype("str")
     table = table.assign(
         metric=metrics.mask(metrics.isin([*run.capabilities, "weight_norm"]), LOGGED + metrics)
@@ -80,7 +88,7 @@ def visit_all(
             step = visit.checkpoint.step
             with at(f"{opened.name}, step {step:,}"):
                 try:
-                    seen: Seen | str = pay_visit(run, visit, bar.advance)
+                    seen: Seen | str = pay_visit(run, visit, bar.advance, opened.is_given)
                 except Fault as fault:
                     seen = str(fault)
             bar.advance(step in steps)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from probekit.adapter import Checkpoint, Model, OwnSignal, Run
@@ -13,7 +14,7 @@ from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.store import Entry, Store, tensor_digest
 from probekit.usercode import UserFunction
 
-from . import samples
+from . import samples, sketches
 from .faults import fingerprint
 from .placing import Placement
 
@@ -26,6 +27,8 @@ class Visit(NamedTuple):
     """Its fingerprint and its capabilities. It exists only for a checkpoint that loaded soundly."""
     readings: dict[Entry, OwnSignal]
     captures: dict[Capture, Entry]
+    sketch: Entry
+    """Made if the model is in memory anyway, and else only when it is asked for."""
 
     @property
     def missing(self) -> dict[Entry, Capture]:
@@ -88,7 +91,8 @@ def plan_visits(
             for capture in wanted[checkpoint.step]
         }
         inspection = store.entry("capabilities", VERSION, model, provenance)
-        visits.append(Visit(checkpoint, inspection, readings, captures))
+        sketch = store.entry("sketches", sketches.VERSION, model)
+        visits.append(Visit(checkpoint, inspection, readings, captures, sketch))
     return visits
 
 
@@ -107,7 +111,15 @@ def _passes(missing: dict[Entry, Capture]) -> Iterator[tuple[str | None, dict[En
         )
 
 
-def pay_visit(run: Run, visit: Visit, on_rows: Callable[[int], None]) -> Seen:
+def sketch_of(run: Run, visit: Visit) -> sketches.Sketch:
+    def build(folder: Path) -> None:
+        with run.fetching([visit.checkpoint]):
+            sketches.write_sketch(run.load(visit.checkpoint).module, folder)
+
+    return sketches.read_sketch(visit.sketch.ensure(build))
+
+
+def pay_visit(run: Run, visit: Visit, on_rows: Callable[[int], None], with_sketch: bool) -> Seen:
     """Does what is not in the store yet, and loads the model at most once."""
     load = functools.cache(lambda: run.load(visit.checkpoint))
 
@@ -124,6 +136,8 @@ def pay_visit(run: Run, visit: Visit, on_rows: Callable[[int], None]) -> Seen:
         numbers = [(MODEL_PROBE, inspected["capabilities"])]
         for entry, signal in visit.readings.items():
             numbers.append((signal.probe, entry.values(lambda s=signal: s.measure(load()))))  # type: ignore[misc]
+        if with_sketch and load.cache_info().currsize:
+            visit.sketch.ensure(lambda folder: sketches.write_sketch(load().module, folder))
     finally:
         load.cache_clear()
     names = [

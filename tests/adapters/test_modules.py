@@ -60,13 +60,13 @@ def test_a_state_dict_that_lacks_a_tensor_or_is_cut_short_is_left_out(
         torch.load(folder / "ckpt_10.pt", weights_only=False) | {"step": 300},
         folder / "ckpt_300.pt",
     )
+    # One other checkpoint can't show which of the two is the copy.
+    expected = ["head.bias is absent", "those of step 300", "damaged", "those of step 10"]
     faults = [
         fault["reason"]
         for fault in run_checkpoints(folder, **as_changes(torch_series)).summary["faults"]
     ]
-    for reason, words in zip(
-        faults, ["head.bias is absent", "damaged", "repeat those of step 10"], strict=True
-    ):
+    for reason, words in zip(faults, expected, strict=True):
         assert words in reason
 
 
