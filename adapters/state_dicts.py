@@ -1,12 +1,11 @@
 """Checkpoints that are one state dict each: finding them, and reading them without running code."""
 
-import argparse
 import pickle
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
@@ -15,12 +14,16 @@ from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.steps import names_by_step
 from probekit.store import file_digest
 
+from .unpickling import unpickle
+
 State = dict[str, torch.Tensor]
 SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 # Where training loops keep the weights, beside the optimizer's state.
 KEYS = ("model_state_dict", "state_dict", "model")
-# What `torch.compile` and `DistributedDataParallel` put before every name.
-WRAPPERS = ("_orig_mod.", "module.", "_orig_mod.")
+# What `torch.compile`, FSDP, activation checkpointing and Lightning put into names, at any depth.
+WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module")
+# What a Lightning module keeps beside its model, and that is no part of the function.
+SCORING = re.compile(r"loss|criteri|metric|acc(uracy)?$", re.IGNORECASE)
 NOT_WEIGHTS = ("optim", "sched", "rng", "training_args", "scaler")
 
 
@@ -72,38 +75,74 @@ def checkpoints_of(files: Mapping[int, Path]) -> list[Checkpoint]:
     ]
 
 
-def _plain_data() -> list[Any]:
-    """What training loops save beside the weights, and that runs no code: arguments and numbers."""
-    builders = np.float64().__reduce__()[0], np.zeros(0).__reduce__()[0]
-    kinds = {type(np.dtype(code)) for code in "?bBhHiIlLefd"}
-    older = [(each, f"numpy.core.multiarray.{each.__name__}") for each in builders]  # type: ignore[union-attr]
-    return [argparse.Namespace, np.ndarray, np.dtype, *builders, *kinds, *older]
-
-
 def read_state(path: Path) -> State:
     with blaming(f"{path.name} is damaged, or is not a checkpoint", Fault):
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         try:
-            with torch.serialization.safe_globals(_plain_data()):
-                saved = torch.load(path, map_location="cpu", weights_only=True)
+            saved = unpickle(path)
         except pickle.UnpicklingError as error:
             raise Fault(
                 f"{path.name} is damaged, or holds objects whose loading could run code"
             ) from error
-    inner = (saved.get(key) for key in KEYS) if isinstance(saved, dict) else ()
-    state = next((each for each in inner if isinstance(each, dict)), saved)
-    if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
+    while isinstance(saved, dict) and (
+        key := next((k for k in KEYS if isinstance(saved.get(k), dict)), None)
+    ):
+        saved = saved[key]
+    if not (isinstance(saved, dict) and saved and all(map(torch.is_tensor, saved.values()))):
         raise Fault(f"{path.name} holds no state dict, alone or under {' or '.join(KEYS)}")
-    return state
+    return saved
 
 
-def load_exactly(module: torch.nn.Module, state: State) -> None:
+def without(name: str, parts: Collection[str]) -> str:
+    return ".".join(part for part in name.split(".") if part not in parts)
+
+
+def _prefix_of(names: Iterable[str], expected: Collection[str]) -> str:
+    """What comes before most of the model's names, such as Lightning's `model.`."""
+    counts = Counter(
+        name[:start]
+        for name in names
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))
+        if name[start:] in expected
+    )
+    best = [prefix for prefix, count in counts.items() if count == max(counts.values())]
+    if len(best) > 1 and "" not in best:
+        raise Fault(
+            f'it has weights that fit the model under both "{best[0]}" and "{best[1]}"; '
+            "choose with model.prefix"
+        )
+    return min(best, default="")
+
+
+def renamed_for(expected: Collection[str], state: State, prefix: str | None = None) -> State:
+    """`state` by the model's names, without what a trainer and its wrappers added to them.
+
+    Given a `prefix`, only the tensors under it are read.
+    """
+    if prefix is None and all(name in expected for name in state):
+        return state
+    # `module` is what `DistributedDataParallel` adds, but may be the model's own word too.
+    added = {*WRAPPERS, "module"}
+    own = {without(name, added): name for name in expected}
+    given = {without(name, added): tensor for name, tensor in state.items()}
+    if len(given) < len(state):
+        return state
+    start = _prefix_of(given, own) if prefix is None else f"{without(prefix.strip('.'), added)}."
+    for name in given:
+        if prefix is None and not name.startswith(start) and not SCORING.search(name.split(".")[0]):
+            raise Fault(
+                f'it has {name} besides the model under "{start}"; build that too in '
+                f"model.factory, or leave it out with model.prefix={start[:-1]}"
+            )
+    inner = {name.removeprefix(start): x for name, x in given.items() if name.startswith(start)}
+    return {own.get(name, name): tensor for name, tensor in inner.items()}
+
+
+def load_exactly(module: torch.nn.Module, state: State, prefix: str | None = None) -> None:
     """Every tensor comes from `state`: none stays random, and none of `state` is passed over."""
     expected = module.state_dict(keep_vars=True)
-    for prefix in WRAPPERS:
-        if all(name.startswith(prefix) for name in state) and not state.keys() & expected.keys():
-            state = {name.removeprefix(prefix): tensor for name, tensor in state.items()}
+    state = renamed_for(expected, state, prefix)
     # Of tensors that are tied, safetensors keeps one.
     given = {id(expected[name]): tensor for name, tensor in state.items() if name in expected}
     state = {name: given[id(own)] for name, own in expected.items() if id(own) in given} | state

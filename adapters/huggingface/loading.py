@@ -1,9 +1,7 @@
 """Builds and loads a transformers model. No tensor is ever left at a random value."""
 
-import copy
 import json
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,10 @@ import transformers
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import logging
 
-from probekit.errors import Fault, ProbekitError, blaming
+from probekit.errors import Fault, blaming
 
-from ..state_dicts import read_state
-from .snapshot import CODE, CONFIG, LORA_CONFIG, Snapshot
+from ..state_dicts import State, read_state, renamed_for
+from .snapshot import CODE, CONFIG, Snapshot
 
 REMOTE_CLASSES = (
     "AutoModelForCausalLM",
@@ -24,7 +22,6 @@ REMOTE_CLASSES = (
     "AutoModelForMaskedLM",
     "AutoModel",
 )
-HEADS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
 LORA_CLASSES = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -101,7 +98,7 @@ def skeleton_of(
     return model
 
 
-def _check_whole(absent: list[str]) -> None:
+def check_whole(absent: list[str]) -> None:
     if absent:
         raise Fault(
             f"{len(absent):,} of its tensors, such as {min(absent)}, are missing, renamed or of "
@@ -109,14 +106,19 @@ def _check_whole(absent: list[str]) -> None:
         )
 
 
-def _load(
-    kind: type[PreTrainedModel], config: PreTrainedConfig, folder: Path
+def load_parts(
+    kind: type[PreTrainedModel], config: PreTrainedConfig, source: Path | State
 ) -> tuple[PreTrainedModel, list[str]]:
-    """In float32: bfloat16 has a median error of 7.5% in Pythia-410M's layer 20."""
+    """The model, and the tensors that `source` lacks.
+
+    In float32: bfloat16 has a median error of 7.5% in Pythia-410M's layer 20.
+    """
+    folder, state = (source, None) if isinstance(source, Path) else (None, source)
     with blaming("can't read the weights, which may be cut short", Fault), quietly():
         read: Any = kind.from_pretrained(
             folder,
             config=config,
+            state_dict=state,
             dtype=torch.float32,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
@@ -126,50 +128,15 @@ def _load(
 
 
 def load_model(
-    kind: type[PreTrainedModel], config: PreTrainedConfig, folder: Path
+    skeleton: PreTrainedModel, config: PreTrainedConfig, folder: Path, shards: Iterable[str]
 ) -> PreTrainedModel:
-    model, absent = _load(kind, config, folder)
-    _check_whole(absent)
+    model, absent = load_parts(type(skeleton), config, folder)
+    if absent:
+        # It may have been saved from inside a wrapper, such as that of `torch.compile`.
+        del model
+        state = {k: v for shard in shards for k, v in read_state(folder / shard).items()}
+        model, absent = load_parts(
+            type(skeleton), config, renamed_for(skeleton.state_dict(), state)
+        )
+    check_whole(absent)
     return model
-
-
-def read_lora_config(snapshot: Snapshot) -> dict[str, Any]:
-    folder = snapshot.folder_with([LORA_CONFIG])
-    with blaming(f"can't read {LORA_CONFIG}", Fault):
-        config = dict(json.loads((folder / LORA_CONFIG).read_bytes()))
-    # PEFT imports whatever module `megatron_core` names.
-    if config.get("peft_type") != "LORA" or config.get("megatron_config"):
-        raise Fault(f"it is a {config.get('peft_type')} adapter, and only plain LoRA is read")
-    return config
-
-
-def load_lora(
-    kind: type[PreTrainedModel], config: PreTrainedConfig, base: Path, weights: Path
-) -> PreTrainedModel:
-    """Merged into its base model, so that it has that model's sites."""
-    try:
-        import peft
-    except ImportError:
-        raise ProbekitError("LoRA checkpoints need PEFT: pip install peft") from None
-    saved, config = read_state(weights), copy.deepcopy(config)
-    # The adapter may bring a new head or a larger vocabulary, which only its tensors show.
-    rows = {
-        name.removeprefix("base_model.model.").replace(".base_layer", ""): len(t)
-        for name, t in saved.items()
-        if t.ndim
-    }
-    for head in rows.keys() & set(HEADS):
-        config.num_labels = rows[head]
-    model, absent = _load(kind, config, base)
-    table = next(n for n, m in model.named_modules() if m is model.get_input_embeddings())
-    if tokens := rows.get(f"{table}.weight"):
-        model.resize_token_embeddings(tokens, mean_resizing=False)
-    with blaming("can't apply the LoRA weights", Fault), warnings.catch_warnings(), quietly():
-        warnings.simplefilter("ignore")
-        adapted = peft.PeftModel.from_pretrained(model, str(weights.parent), torch_device="cpu")
-        needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
-        # A new head is missing from the base, and saved with the adapter.
-        absent = [name for name in absent if f"base_model.model.{name}" not in saved]
-        _check_whole(absent + [name for name in needed if name not in saved])
-        merged: PreTrainedModel = adapted.merge_and_unload()
-    return merged

@@ -19,9 +19,10 @@ from probekit.progress import Progress
 from probekit.store import digest
 
 from ..language.tokenizer import load_tokenizer
+from . import lora
 from .downloads import Downloads
 from .finding import Found, lone
-from .loading import load_lora, load_model, quietly, read_config, read_lora_config, skeleton_of
+from .loading import load_model, quietly, read_config, skeleton_of
 from .settings import HuggingFaceSettings
 from .snapshot import CODE, CONFIG, LORA_CONFIG, TOKENIZER, VOCABULARIES, Snapshot, Weights
 
@@ -118,14 +119,14 @@ class Series:
         if not snapshot.is_lora:
             config = read_config(snapshot, self.trusted)
             return Design(config, skeleton_of(config, self.trusted))
-        lora = read_lora_config(snapshot)
-        if not (ref := self.settings.base or lora.get("base_model_name_or_path")):
+        given = lora.read_lora_config(snapshot)
+        if not (ref := self.settings.base or given.get("base_model_name_or_path")):
             raise ProbekitError("these LoRA checkpoints name no base model; set model.base")
         with at("the base model of these LoRA checkpoints (model.base sets it)"):
-            base = Weights(lone(ref, None if self.settings.base else lora.get("revision")))
+            base = Weights(lone(ref, None if self.settings.base else given.get("revision")))
             config = read_config(base.snapshot, self.trusted)
-        skeleton = skeleton_of(config, self.trusted, lora.get("task_type"))
-        return Design(config, skeleton, base, snapshot.content_id(LORA_CONFIG))
+        skeleton = lora.lora_skeleton(config, self.trusted, given)
+        return Design(config, skeleton, base, (lora.VERSION, snapshot.content_id(LORA_CONFIG)))
 
     def _tokenizer_in(self, snapshot: Snapshot) -> Any:
         with quietly():
@@ -203,7 +204,7 @@ class Series:
         weights, (config, skeleton, base, _) = self.weights[step], self.designs[step]
         folder = self.downloads.folder_of(weights)
         if base is None:
-            return load_model(type(skeleton), config, folder)
-        return load_lora(
+            return load_model(skeleton, config, folder, weights.shards)
+        return lora.load_lora(
             type(skeleton), config, base.snapshot.folder_with(base.files), folder / weights.entry
         )

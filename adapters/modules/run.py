@@ -72,10 +72,13 @@ class ModuleRun(Run):
         example = self.data[0][:1] if self.data else torch.zeros(1, TRIAL_TOKENS, dtype=torch.long)
         with at("model.data" if self.data else "with no model.data, the model must read tokens"):
             shapes, self._output = find_sites(module, example)
-        self.shapes = {
-            site: s for site, s in shapes.items() if self.data or s.positions == TRIAL_TOKENS
-        }
         self._is_bridge = lens.is_bridge(module)
+        absent = lens.absent_sites(module) if self._is_bridge else ()
+        self.shapes = {
+            site: s
+            for site, s in shapes.items()
+            if (self.data or s.positions == TRIAL_TOKENS) and not site.endswith(absent)
+        }
         if self.data and self.data[1] is not None:
             logits_for(self._output, self.data[1])
         scored = self.data[1] is not None if self.data else self._predicts_tokens
@@ -135,7 +138,8 @@ class ModuleRun(Run):
 
     def identity(self) -> object:
         factory = self.factory and (self.factory.name.rpartition(":")[2], self.factory.source_hash)
-        return "module", factory, self.settings.arguments, self.config
+        reading = filter(None, [self._is_bridge and lens.VERSION, self.settings.prefix])
+        return "module", factory, self.settings.arguments, self.config, *reading
 
     def provenance(self) -> Mapping[str, str]:
         if self.data is None:
@@ -166,7 +170,7 @@ class ModuleRun(Run):
 
     def load(self, checkpoint: Checkpoint) -> Model:
         state, module = read_state(self.files[checkpoint.step]), self._build()
-        (lens.load_bridge if self._is_bridge else load_exactly)(module, state)
+        (lens.load_bridge if self._is_bridge else load_exactly)(module, state, self.settings.prefix)
         if self.device.type != "cpu":
             module.to(self.device)
         if self.data is None:

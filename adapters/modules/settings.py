@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import JsonValue, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from probekit.usercode import FunctionName
 
@@ -16,6 +16,8 @@ class ModuleSettings(LanguageSettings):
     """A function that builds the module, with any weights."""
     arguments: dict[str, JsonValue] = {}
     """For the factory."""
+    prefix: str | None = Field(default=None, min_length=1)
+    """Read only the tensors under this name, such as `ema`, if a file holds more than the model."""
     data: FunctionName | None = None
     """A function that returns a tensor with a row for each input, or that and the right classes."""
     batch_size: PositiveInt = 256
