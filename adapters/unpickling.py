@@ -6,6 +6,7 @@ restricted reader does the reading, and each class or function that it refuses g
 
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,10 @@ class _StandIn:
         pass
 
 
-CONTAINERS = {"collections.defaultdict": lambda *_: {}, "collections.deque": lambda *_: []}
+CONTAINERS: dict[str, Callable[..., object]] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
 
 
 def unpickle(path: Path) -> Any:

@@ -114,6 +114,8 @@ class Run(Protocol):
     own_signals: Collection[str] = ()
     notes: Sequence[str] = ()
     """What the user should know about how the run was read."""
+    is_whole: bool = True
+    """False if it may have more checkpoints, which could not be listed. `notes` says why."""
     is_stamped: bool = True
     """False if it reads something that its adapter's `stamp` leaves out."""
 

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from probekit.errors import ProbekitError, at, cause_of
+from probekit.selection import Selection
 from probekit.steps import names_by_step, step_in
 from probekit.store import Store
 
 from ..state_dicts import SUFFIXES
-from .hub import Revision, Unreachable, commits_by_name, one_revision
+from .cache import cached_commits, kept_listing
+from .hub import REFS, Unreachable, cached_revision, commits_by_name, listed_revision, one_revision
 from .settings import HuggingFaceSettings
-from .snapshot import CONFIG, LORA_CONFIG, Folder, Snapshot
+from .snapshot import CONFIGS, Folder, Snapshot
 
 LISTING_THREADS = 4
-CONFIGS = (CONFIG, LORA_CONFIG)
 
 
 class Found(NamedTuple):
@@ -23,6 +24,8 @@ class Found(NamedTuple):
     around: Snapshot | None = None
     """The folder that holds them, where a tokenizer may have been saved once for all."""
     notes: tuple[str, ...] = ()
+    is_whole: bool = True
+    """False if there may be more, which could not be listed."""
 
 
 def lone(ref: str, revision: str | None = None) -> Snapshot:
@@ -67,32 +70,46 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
     return Found(name, {step_in(name) or 0: top})
 
 
+def _unlisted(repo: str, settings: HuggingFaceSettings, error: Unreachable) -> Found:
+    """As the Hub last listed it, or else as far as the user's cache has it."""
+    why = f"The Hub would not list the revisions of {repo}"
+    listed = kept_listing(repo, REFS)
+    commits = cached_commits(repo) if listed is None else listed
+    if (listed is not None or names_by_step(commits, settings.pattern)) and (
+        steps := _chosen(list(commits), settings)
+    ):
+        found = {step: cached_revision(repo, name, commits[name]) for step, name in steps.items()}
+        which = "in your Hugging Face cache" if listed is None else "that it last listed"
+        note = f"{why}, so those {which} are read."
+        return Found(repo, found, notes=(note,), is_whole=listed is not None)
+    refusal = ProbekitError(
+        f'the Hub would not list the revisions of "{repo}", and none is cached: '
+        f"{cause_of(error.__cause__ or error)}"
+    )
+    if listed is None and (settings.pattern or settings.checkpoints != Selection()):
+        raise refusal from error
+    main = one_revision(repo, "main")
+    if listed is not None:
+        return Found(repo, {0: main})
+    if not (error.is_refusal or isinstance(main, Folder)):
+        raise refusal from error
+    return Found(repo, {0: main}, notes=(f"{why}, so only main is read.",), is_whole=False)
+
+
 def _on_hub(repo: str, settings: HuggingFaceSettings, store: Store | None) -> Found:
     if settings.revision is not None:
         return Found(repo, {step_in(settings.revision) or 0: one_revision(repo, settings.revision)})
     try:
         commits = commits_by_name(repo)
+        if not (steps := _chosen(list(commits), settings)):
+            return Found(repo, {0: one_revision(repo, "main")})
+        with ThreadPoolExecutor(LISTING_THREADS) as pool:
+            revisions = pool.map(
+                lambda name: listed_revision(repo, name, commits[name], store), steps.values()
+            )
+            return Found(repo, dict(zip(steps, revisions, strict=True)))
     except Unreachable as error:
-        main = one_revision(repo, "main")
-        wants_series = settings.pattern or settings.checkpoints != type(settings.checkpoints)()
-        if wants_series or not (error.is_refusal or isinstance(main, Folder)):
-            raise ProbekitError(
-                f'the Hub would not list the revisions of "{repo}": '
-                f"{cause_of(error.__cause__ or error)}"
-            ) from error
-        return Found(
-            repo,
-            {0: main},
-            notes=(f"The Hub would not list the revisions of {repo}, so only main is read.",),
-        )
-    steps = _chosen(list(commits), settings)
-    if not steps:
-        return Found(repo, {0: one_revision(repo, "main")})
-    with ThreadPoolExecutor(LISTING_THREADS) as pool:
-        revisions = pool.map(
-            lambda name: Revision(repo, name, commits[name], store), steps.values()
-        )
-        return Found(repo, dict(zip(steps, revisions, strict=True)))
+        return _unlisted(repo, settings, error)
 
 
 def find_snapshots(ref: str, settings: HuggingFaceSettings, store: Store | None = None) -> Found:

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx2
 import huggingface_hub
@@ -13,21 +13,24 @@ from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
     HFValidationError,
-    LocalEntryNotFoundError,
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from probekit.errors import ProbekitError, cause_of, is_disk_full
 from probekit.store import Store
 
-from .snapshot import Folder, Snapshot
+from .cache import cached_commits, cached_folder, keep_listing, kept_listing
+from .snapshot import CONFIGS, Folder, Snapshot
 
 Answer = TypeVar("Answer")
 BUSY = (429, 500, 502, 503, 504)
-TRIES, LONGEST_WAIT = 6, 300
+# The Hub counts requests in windows of 300 seconds.
+TRIES, LONGEST_WAIT = 6, 301
+REFS = "refs"
 
 
 class Unreachable(ProbekitError):
@@ -43,16 +46,24 @@ class _Silent(tqdm):
         super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
+def _wait_asked(response: Any) -> int | None:
+    """In seconds. Every reply has a `RateLimit` header, but only a 429's is the cause."""
+    if response.status_code == 429 and (limit := parse_ratelimit_headers(response.headers)):
+        return limit.reset_in_seconds + 1
+    asked = response.headers.get("Retry-After", "")
+    return int(asked) if asked.isdecimal() else None
+
+
 def _patiently(request: Callable[[], Answer]) -> Answer:
-    """The client waits out a busy Hub on some calls, but not on all."""
+    """The client waits out a busy Hub on downloads, but not when it starts a listing."""
     for attempt in range(TRIES - 1):
         try:
             return request()
         except HfHubHTTPError as error:
             if error.response.status_code not in BUSY:
                 raise
-            asked = error.response.headers.get("Retry-After", "")
-            time.sleep(min(int(asked) if asked.isdecimal() else 2**attempt, LONGEST_WAIT))
+            asked = _wait_asked(error.response)
+            time.sleep(min(2**attempt if asked is None else asked, LONGEST_WAIT))
     return request()
 
 
@@ -82,20 +93,22 @@ def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
 def _listing(repo: str, commit: str) -> dict[str, tuple[int, str]]:
     """Each top-level file's size and content id."""
     tree = _ask(repo, lambda: list(HfApi().list_repo_tree(repo, revision=commit)))
-    return {
+    files = {
         file.path: (file.size, file.lfs.sha256 if file.lfs else file.blob_id)
         for file in tree
         if isinstance(file, RepoFile) and Path(file.path).name == file.path
     }
+    keep_listing(repo, commit, files)
+    return files
 
 
 class Revision(Snapshot):
     """Pinned to a commit, so that its files can't change while they are read."""
 
-    def __init__(self, repo: str, name: str, commit: str, store: Store | None = None) -> None:
-        self.repo, self.name, self.commit = repo, name, commit
-        ask = functools.partial(_listing, repo, commit)
-        self._files = store.entry("listings", 1, repo, commit).values(ask) if store else ask()
+    def __init__(
+        self, repo: str, name: str, commit: str, files: dict[str, tuple[int, str]]
+    ) -> None:
+        self.repo, self.name, self.commit, self._files = repo, name, commit, files
         self.sizes = {file: size for file, (size, _) in self._files.items()}
 
     def content_id(self, file: str) -> str:
@@ -111,7 +124,14 @@ class Revision(Snapshot):
             local_dir=into,
             tqdm_class=_Silent,
         )
-        return Path(str(_ask(self.repo, request)))
+        try:
+            return Path(str(_ask(self.repo, request)))
+        except Unreachable as error:
+            raise Unreachable(
+                f'{file} of "{self.repo}" at {self.name} is not on this machine, and the Hub '
+                f"can't be reached or refuses it ({cause_of(error.__cause__ or error)}); "
+                "check the network, or leave it out with model.checkpoints"
+            ) from error.__cause__
 
     def folder_with(self, files: Iterable[str]) -> Path:
         (folder,) = {self.download(file).parent for file in files}
@@ -123,9 +143,32 @@ class Revision(Snapshot):
         )
 
 
+def listed_revision(repo: str, name: str, commit: str, store: Store | None = None) -> Revision:
+    ask = functools.partial(_listing, repo, commit)
+    files = store.entry("listings", 1, repo, commit).values(ask) if store else ask()
+    return Revision(repo, name, commit, files)
+
+
+def cached_revision(repo: str, name: str, commit: str) -> Snapshot:
+    """The Hub is asked only if the cache has neither its listing nor its files."""
+    if (files := kept_listing(repo, commit)) is not None:
+        return Revision(repo, name, commit, files)
+    if (folder := cached_folder(repo, commit)).is_dir():
+        return Folder(folder)
+    try:
+        return listed_revision(repo, name, commit)
+    except Unreachable as error:
+        raise Unreachable(
+            f'{name} of "{repo}" is not on this machine, and the Hub can\'t be reached or refuses '
+            "it; check the network, or leave it out with model.checkpoints"
+        ) from error.__cause__
+
+
 def commits_by_name(repo: str) -> dict[str, str]:
     refs = _ask(repo, lambda: HfApi().list_repo_refs(repo))
-    return {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
+    commits = {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
+    keep_listing(repo, REFS, commits)
+    return commits
 
 
 def commit_of(repo: str, name: str) -> str:
@@ -136,21 +179,14 @@ def one_revision(repo: str, name: str) -> Snapshot:
     """If the Hub is out of reach, what the cache holds of it."""
     try:
         commit = commit_of(repo, name)
-    except Unreachable as error:
-        try:
-            config = huggingface_hub.hf_hub_download(
-                repo, "config.json", revision=name, local_files_only=True
-            )
-        except LocalEntryNotFoundError:
-            raise error from error.__cause__
-        return Folder(Path(config).parent)
-    revision = Revision(repo, name, commit)
-    if "config.json" in revision.sizes:
+    except Unreachable:
+        folder = cached_folder(repo, cached_commits(repo).get(name, name))
+        if not any((folder / file).is_file() for file in CONFIGS):
+            raise
+        return Folder(folder)
+    revision = listed_revision(repo, name, commit)
+    for file in revision.matching(CONFIGS)[:1]:
         # Asking by name makes the cache note which commit that is, for use offline.
-        _ask(
-            repo,
-            lambda: huggingface_hub.hf_hub_download(
-                repo, "config.json", revision=name, tqdm_class=_Silent
-            ),
-        )
+        download = huggingface_hub.hf_hub_download
+        _ask(repo, functools.partial(download, repo, file, revision=name, tqdm_class=_Silent))
     return revision

@@ -33,6 +33,7 @@ class HuggingFaceRun(Run):
         else:
             found = find_snapshots(settings.ref, settings, store if store.is_shared else None)
             self.series = Series(found, settings, store.root / "downloads")
+            self.is_whole = found.is_whole
         self.name, self.notes, skeleton = self.series.name, self.series.notes, self.series.skeleton
         check_reads_text(skeleton)
         # Only a LoRA's own files say which base model it reads.

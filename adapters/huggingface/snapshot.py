@@ -10,7 +10,7 @@ from typing import Protocol
 from probekit.errors import Fault, blaming
 from probekit.store import digest, file_digest
 
-CONFIG, LORA_CONFIG = "config.json", "adapter_config.json"
+CONFIGS = CONFIG, LORA_CONFIG = "config.json", "adapter_config.json"
 # In the order that transformers and PEFT prefer them.
 WEIGHTS = (
     "model.safetensors",

@@ -1,16 +1,19 @@
 """One run, from its checkpoints to its rows of the table."""
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from probekit.adapter import Checkpoint
 from probekit.cluster.pool import Cluster
-from probekit.errors import Fault, ProbekitError, at
+from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.progress import Progress
 from probekit.recipe import Member, Recipe
+from probekit.report.ownership import RECORD_FILE
 from probekit.signals import SIGNALS, measure_of
 from probekit.stats.findings import Evidence, LeftOut
 from probekit.stats.settings import COLUMNS
@@ -61,10 +64,26 @@ def _check_capability(opened: Opened, seen: Seen) -> None:
             resolve(wanted, names + (opened.log.names if opened.log else []))
 
 
+def _check_loses_nothing(opened: Opened, checkpoints: Sequence[Checkpoint]) -> None:
+    """A run that could be listed only in part must not replace the results of the whole."""
+    out = opened.store.root.parent
+    if opened.run.is_whole or not (out / RECORD_FILE).is_file():
+        return
+    with blaming(f"can't read {out / RECORD_FILE}"):
+        record = json.loads((out / RECORD_FILE).read_bytes())
+        measured = record.get("runs", {}).get(opened.name, record).get("weights_sha256", {})
+    if lost := set(map(int, measured)) - {checkpoint.step for checkpoint in checkpoints}:
+        raise ProbekitError(
+            f"{out} holds results for steps of {opened.name} that can't be listed now, such as "
+            f"{min(lost):,}, and is left as it is; check the network, or choose another --out"
+        )
+
+
 def _screened(opened: Opened, progress: Progress, cluster: Cluster | None) -> _Screened:
     if cluster and opened.run.pending():
         spreading.train_on(cluster, opened, progress)
     checkpoints = opened.run.checkpoints(progress)
+    _check_loses_nothing(opened, checkpoints)
     faults = {checkpoint.step: checkpoint.fault for checkpoint in checkpoints if checkpoint.fault}
     listed = [checkpoint for checkpoint in checkpoints if not checkpoint.fault]
     visits = plan_visits(opened.placement, opened.run, listed, opened.store) if listed else []

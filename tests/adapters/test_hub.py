@@ -59,6 +59,8 @@ class Handler(BaseHTTPRequestHandler):
         hub, url = self.server, urlparse(self.path)
         if hub.mishap("busy", url.path):
             return self.reply(429, headers={"Retry-After": 0})
+        if hub.mishap("limited", url.path):
+            return self.reply(429, headers={"RateLimit": '"api";r=0;t=55'})
         route = re.fullmatch(
             rf"(?:/api/models|/api/datasets|/datasets)?/{REPO}(?:/(\w+)(?:/([^/]+)/?(.*))?)?",
             url.path,
@@ -278,6 +280,52 @@ def test_a_model_that_was_read_once_is_read_offline(hub, monkeypatch):
     online = probekit.capture(REPO, "text", "blocks.0.hook_resid_post")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert probekit.capture(REPO, "text", "blocks.0.hook_resid_post").equal(online)
+
+
+@pytest.mark.parametrize("status", [None, 403, 503])
+def test_a_series_that_was_read_once_runs_when_the_hub_cant_list_it(
+    hub, run_checkpoints, tmp_path, monkeypatch, status
+):
+    monkeypatch.setattr("probekit.adapters.huggingface.hub.TRIES", 1)
+    probekit.capture(REPO, "text", "blocks.0.hook_resid_post")
+    online = run_checkpoints(REPO, tmp_path / "out").metrics
+    hub.refs_status = status
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", status is None)
+    pd.testing.assert_frame_equal(run_checkpoints(REPO, tmp_path / "out").metrics, online)
+    other = run_checkpoints(REPO, tmp_path / "out", probes__sparse__site="blocks.0.hook_mlp_out")
+    assert other.metrics["step"].unique().tolist() == [2, 10, 100, 1000]
+    if status is None:
+        with pytest.raises(ProbekitError, match="step2-tokens4B is not on this machine"):
+            run_checkpoints(REPO, tmp_path / "elsewhere")
+
+
+def test_revisions_in_the_users_cache_run_offline(hub, run_checkpoints, monkeypatch):
+    for name in "step10-tokens4B", "step100-tokens4B", "main":
+        huggingface_hub.snapshot_download(REPO, revision=name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    result = run_checkpoints(REPO)
+    assert result.metrics["step"].unique().tolist() == [10, 100]
+    assert "those in your Hugging Face cache" in str(result)
+
+
+def test_main_alone_never_replaces_a_finished_series(hub, run_checkpoints, tmp_path):
+    run_checkpoints(REPO, tmp_path / "out")
+    finished = (tmp_path / "out/metrics.csv").read_bytes()
+    shutil.rmtree(tmp_path / "cache")
+    hub.refs_status = 403
+    with pytest.raises(ProbekitError, match="can't be listed now, such as 2,"):
+        run_checkpoints(REPO, tmp_path / "out")
+    assert (tmp_path / "out/metrics.csv").read_bytes() == finished
+
+
+@pytest.mark.parametrize("path", ["/refs", "/tree/", "/revision/", "config.json"])
+def test_a_rate_limit_is_waited_out(hub, monkeypatch, path):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    hub.mishaps += [("limited", path)] * 2
+    find_snapshots(REPO, HuggingFaceSettings(ref=REPO, checkpoints=[2]))
+    one_revision(REPO, "main")
+    assert (waits[-1:], hub.mishaps) == ([56], [])
 
 
 def test_wrong_names_are_clear_errors(hub, run_checkpoints):
