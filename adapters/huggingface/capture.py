@@ -11,7 +11,7 @@ from probekit.adapter import Batch
 from probekit.errors import ProbekitError, at
 
 from ..language.batches import padded
-from ..language.tokenizer import load_tokenizer
+from ..language.tokenizer import check_known, load_tokenizer
 from .finding import Found, lone
 from .model import HuggingFaceModel, check_reads_text, longest_input
 from .series import Series
@@ -39,6 +39,7 @@ def capture(
             raise ProbekitError("this model wasn't loaded beside a tokenizer; pass tokenizer=")
         with at(f"{model.name_or_path} (or pass tokenizer=)"):
             tokenizer = load_tokenizer(model.name_or_path)
+    check_known("\n".join(texts), tokenizer, "the texts")
     # Padded here, so that the tokenizer needs no padding token, and its padding side is moot.
     inputs = padded(tokenizer(texts, verbose=False)["input_ids"])
     longest, vocabulary = longest_input(model), model.config.get_text_config().vocab_size

@@ -12,6 +12,7 @@ from probekit.errors import ProbekitError, suggestion
 
 from .settings import DEFAULT_CONTEXT, LanguageSettings
 from .text import read_text
+from .tokenizer import check_known
 
 PIECE_CHARACTERS = 10_000
 PIECES_AT_ONCE = 64
@@ -88,6 +89,7 @@ class Corpus:
     @cached_property
     def _bodies(self) -> Tensor:
         """Cut to length and shuffled, so that any first few are a fair sample of the text."""
+        check_known(self.text, self.tokenizer, "the text (model.text sets it)")
         tokens = tokens_of(self.text, self.tokenizer)
         if (count := len(tokens) // self.body) == 0:
             raise ProbekitError(

@@ -17,6 +17,7 @@ from probekit.store import digest, tensor_digest
 from .batches import by_length, padded
 from .corpus import Corpus
 from .tasks import Question, read_questions
+from .tokenizer import check_known, unknown_ids
 
 Objective = Literal["causal", "masked", "seq2seq"]
 Logits = Callable[[Inputs, Inputs | None], Tensor]
@@ -54,7 +55,10 @@ class Exam:
         self.pairs: dict[str, list[Pair]] = {}
         for name, task in tasks.items():
             with at(f"model.tasks.{name}"):
-                self.questions[name] = read_questions(task)
+                own = self.questions[name] = read_questions(task)
+                check_known("\n".join(q.prompt for q in own), self.tokenizer, "its prompts")
+                answers = " ".join(each for q in own for each in q.choices)
+                check_known(answers, self.tokenizer, "its answers")
                 self.pairs[name] = [
                     self._pair(q.prompt, each) for q in self.questions[name] for each in q.choices
                 ]
@@ -86,9 +90,23 @@ class Exam:
     def _encoded(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
+    @cached_property
+    def _opening(self) -> list[int]:
+        """What a sentence with no prompt follows, so that its first token is scored too."""
+        if self.corpus.wrapper[0]:
+            return []
+        marks = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
+        return next(([each] for each in marks if each is not None), self._encoded("\n"))
+
+    @cached_property
+    def _unknown(self) -> set[int]:
+        return unknown_ids(self.tokenizer) - {self.tokenizer.eos_token_id}
+
     def _pair(self, prompt: str, answer: str) -> Pair:
         """As in lm-evaluation-harness: a space joins them, and belongs to the answer."""
-        if self.objective == "seq2seq":
+        if not prompt.strip():
+            pair = Pair(self._opening, self._encoded(answer))
+        elif self.objective == "seq2seq":
             pair = Pair(self._encoded(prompt), self._encoded(answer))
         else:
             stem = prompt.rstrip()
@@ -99,7 +117,7 @@ class Exam:
         room = (
             (self.corpus.longest or 2**31) - sum(map(len, self.corpus.wrapper)) - len(pair.target)
         )
-        if not pair.prompt or not pair.target or room < 1:
+        if not (pair.prompt or self.corpus.wrapper[0]) or not pair.target or room < 1:
             raise ProbekitError(
                 f'"{answer[:40]}" or its prompt has no tokens, or more than the model takes'
             )
@@ -151,20 +169,26 @@ class Exam:
             or len(more) <= len(said)
         )
 
+    def _is_said(self, pair: Pair, marked: Marked) -> bool:
+        """To say `<unk>` is not to say a word that the tokenizer lacks."""
+        is_known = self._unknown.isdisjoint(pair.target)
+        return is_known and bool(marked.hits.all()) and self._ends_there(pair, marked.following)
+
     def _task(self, logits: Logits, name: str) -> dict[str, float]:
         answers = zip(self.pairs[name], self._continued(logits, self.pairs[name]), strict=True)
         scores, losses = [], []
         for question in self.questions[name]:
             own = [next(answers) for _ in question.choices]
-            pair, right = own[question.answer]
+            right = [question.answer, *question.also_right]
             totals = np.array([marked.log_probabilities.sum().item() for _, marked in own])
             best = totals == totals.max()
-            is_exact = (
-                len(own) == 1 and bool(right.hits.all()) and self._ends_there(pair, right.following)
-            )
-            # A tie is shared, or a model that knows nothing would be right whenever the first is.
-            scores.append(best[question.answer] / max(1, best.sum()) if len(own) > 1 else is_exact)
-            losses.append(-right.log_probabilities.mean().item())
+            if question.is_exact_match:
+                scores.append(float(any(self._is_said(*each) for each in own)))
+            else:
+                # A tie is shared, or a model that knows nothing would always pick the first.
+                scores.append(best[right].sum() / max(1, best.sum()))
+            _, likeliest = own[max(right, key=totals.__getitem__)]
+            losses.append(-likeliest.log_probabilities.mean().item())
         return {f"{name}/acc": float(np.mean(scores)), f"{name}/loss": float(np.mean(losses))}
 
     @torch.no_grad()

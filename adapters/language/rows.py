@@ -1,9 +1,9 @@
-"""The rows of a user's text or task file, through `datasets`."""
+"""The rows of a user's text or task file."""
 
 import csv
 import glob
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ BUILDERS = {
     ".parquet": "parquet",
 }
 ENCODING = "utf-8-sig"
+SEPARATORS = "\t;|,"
 LINES_ABOVE_HEADER = 20
 
 
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    return name.strip().strip('"').casefold()
 
 
 @contextmanager
@@ -34,23 +35,45 @@ def reading(what: str) -> Iterator[None]:
             raise ProbekitError(f"{what} is not UTF-8; save it as that") from error
 
 
-def _csv_layout(path: Path, columns: Collection[str]) -> dict[str, Any] | None:
-    """The header is the first line that names one of `columns`, under whichever separator."""
-    wanted = {folded(column) for column in columns}
-    with path.open(encoding=ENCODING) as file:
-        for number, line in enumerate(itertools.islice(file, LINES_ABOVE_HEADER)):
-            for separator in "\t;|,":
-                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if (separator in line or separator == ",") and wanted & set(map(folded, names)):
-                    # Cells stay text: "NA" and "007" are what the user wrote.
-                    return {
-                        "sep": separator,
-                        "skiprows": number,
-                        "skipinitialspace": f"{separator} " in line,
-                        "converters": dict.fromkeys(range(len(names)), str),
-                        "na_filter": False,
-                        "index_col": False,
-                    }
+def csv_cells(path: Path, separator: str, is_padded: bool = True) -> Iterator[list[str]]:
+    """Cells stay text: "NA" and "007" are what the user wrote."""
+    csv.field_size_limit(max(csv.field_size_limit(), path.stat().st_size))
+    with path.open(encoding=ENCODING, newline="") as file:
+        yield from csv.reader(file, delimiter=separator, skipinitialspace=is_padded)
+
+
+def _under(header: list[str], table: Iterator[list[str]]) -> Iterator[dict[str, Any]]:
+    names = [folded(name) for name in header if name.strip()]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ProbekitError(f'two columns are named "{twice[0]}"; rename or remove one')
+    for cells in table:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise ProbekitError(
+                f'the row "{cells[0][:40]}" has more cells than the header; put a cell that holds '
+                "the separator in quotes"
+            )
+        # Joined files repeat their header.
+        if any(cell.strip() for cell in cells) and cells != header:
+            yield dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def headed(
+    table: Iterator[list[str]], is_header: Callable[[list[str]], bool]
+) -> Iterator[dict[str, Any]] | None:
+    """The rows under the first that is a header, if there is one near the top."""
+    header = next(filter(is_header, itertools.islice(table, LINES_ABOVE_HEADER)), None)
+    return None if header is None else _under(header, table)
+
+
+def csv_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[dict[str, Any]] | None:
+    """Under the first separator that gives a header. A lone column's is the comma."""
+    for separator in SEPARATORS:
+        top = itertools.islice(csv_cells(path, separator, False), LINES_ABOVE_HEADER)
+        header = next(filter(is_header, top), [])
+        if len(header) > (separator != ","):
+            # A space after each separator is then the typist's, and no part of a cell.
+            is_padded = any(name.startswith(" ") for name in header[1:])
+            return headed(csv_cells(path, separator, is_padded), is_header)
     return None
 
 
@@ -61,17 +84,18 @@ def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[
         raise ProbekitError(f"{path.name} is not one of {', '.join(BUILDERS)}")
     if path.stat().st_size == 0:
         return iter(())
-    import datasets
-
-    options = _csv_layout(path, columns) if builder == "csv" else {}
-    if options is None:
+    if builder == "csv":
+        wanted = set(map(folded, columns))
+        if rows := csv_rows(path, lambda cells: not wanted.isdisjoint(map(folded, cells))):
+            return rows
         raise ProbekitError(
             f'no header in {path.name} names a column "{next(iter(columns))}"; {hint}'
         )
-    if builder != "parquet":
-        options["encoding"] = ENCODING
+    import datasets
+
+    options = {} if builder == "parquet" else {"encoding": ENCODING}
     files = glob.escape(str(path.absolute()))
-    rows: Iterator[dict[str, Any]] = iter(
-        datasets.load_dataset(builder, data_files=files, split="train", streaming=True, **options)
+    streamed: Iterable[dict[str, Any]] = datasets.load_dataset(
+        builder, data_files=files, split="train", streaming=True, **options
     )
-    return rows
+    return iter(streamed)

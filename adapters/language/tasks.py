@@ -1,148 +1,202 @@
 """The user's multiple-choice and exact-match questions."""
 
 import itertools
-import json
 import re
-import string
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from probekit.errors import ProbekitError, at
 
-from .rows import ENCODING, file_rows, folded, reading
+from . import choices
+from .choices import Choices, text_of
+from .rows import reading
 from .settings import MAX_QUESTIONS, TaskFile
+from .task_files import Row, column_name, task_rows
 
-PROMPTS = ("prompt", "question", "query", "input", "context", "ctx")
-ANSWERS = (
-    "answer",
-    "target",
-    "label",
-    "gold",
-    "answerkey",
-    "correct_answer",
-    "output",
-    "completion",
+# A row with one of these, and else only bookkeeping, is asked for its last word, as in LAMBADA.
+TEXTS = ("text", "sentence")
+BOOKKEEPING = ("", "id", "idx", "index", "domain", "category", "source", "split", "meta")
+PROMPTS = (
+    *("prompt", "question", "query", "input", "inputs", "stem", "question_stem", "problem"),
+    *("goal", "startphrase", "instruction", "context", "ctx", *TEXTS),
 )
-PASSAGES = ("context", "passage")
-CHOICES = ("choices", "options", "endings")
-ONE_CHOICE = re.compile(r"(?:choice|option|ending)[ _-]?(?:\d+|[a-z])|[a-j]")
-DISTRACTOR = re.compile(r"distractor[ _-]?\d+")
+ANSWERS = (
+    *("answer", "target", "label", "gold", "answerkey", "answer_key", "correct_answer", "output"),
+    *("completion", "answers", "targets", "answer_index", "answer_idx", "solution"),
+    *("correct", "correct_option", "correct_choice", "right_answer"),
+)
+PASSAGES = (
+    *("task_prefix", "instruction", "context", "passage", "article", "story", "paragraph"),
+    "premise",
+)
+# These may hold more than text, which a table then spells out.
+NESTED = ("question", "answers", "targets")
+# How a worked solution marks its answer, in GSM8K and in MATH.
+FINAL = re.compile(r"\S\s+####[ \t]*(\S[^\n]*)\Z")
+BOXED = "\\boxed{"
+THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+BLANK = re.compile(r"(?<!\w)_+(?!\w)")
 
 
 class Question(NamedTuple):
     prompt: str
+    """Empty where whole sentences are compared."""
     choices: tuple[str, ...]
-    """For an exact match, the answer alone."""
+    """For an exact match, only right answers."""
     answer: int
+    also_right: tuple[int, ...] = ()
+
+    @property
+    def is_exact_match(self) -> bool:
+        return len(self.choices) == 1 + len(self.also_right)
 
 
-def _first(row: dict[str, Any], names: tuple[str, ...]) -> Any:
+def _is_text_alone(names: Collection[str]) -> bool:
+    return set(names).difference(BOOKKEEPING) in [{name} for name in TEXTS]
+
+
+def _is_task(columns: Collection[str]) -> bool:
+    names = set(map(column_name, columns))
+    is_answered = not names.isdisjoint((*ANSWERS, *choices.SCORED, *choices.LISTS))
+    is_asked = not names.isdisjoint(PROMPTS)
+    return (is_asked and is_answered) or bool(choices.pair_in(names)) or _is_text_alone(names)
+
+
+def _flat(given: Any) -> Row:
+    """ARC's own files have the `stem` and the `choices` inside the `question`."""
+    if not isinstance(given, dict):
+        raise ProbekitError("it is not an object with a prompt and an answer")
+    row = {column_name(name): value for name, value in given.items()}
+    for name in row.keys() & NESTED:
+        inner = choices.unpacked(row[name])
+        # A question may itself be a list or a dict, written out for the model to read.
+        if name != "question" or (isinstance(inner, dict) and "stem" in inner):
+            row[name] = inner
+    return row | _flat(row.pop("question")) if isinstance(row.get("question"), dict) else row
+
+
+def _first(row: Row, names: tuple[str, ...]) -> str:
     for name in names:
         if name in row:
-            if row[name] in (None, ""):
-                raise ProbekitError(f"its {name} is empty")
-            return row[name]
+            return name
     raise ProbekitError(f"it has none of the columns {', '.join(names)}")
 
 
-def _choices(row: dict[str, Any], answer: Any) -> tuple[str, ...]:
-    if any(name in row for name in CHOICES):
-        given = _first(row, CHOICES)
-        if isinstance(given, str):
-            try:
-                given = json.loads(given) if given.lstrip().startswith("[") else given.split("|")
-            except ValueError:
-                raise ProbekitError('write its choices as ["a", "b"] or as a|b') from None
-        given = given.get("text") if isinstance(given, dict) else given
-    elif wrong := [row[name] for name in row if DISTRACTOR.fullmatch(name)]:
-        given = [*wrong, answer]
-    else:
-        names = sorted(filter(ONE_CHOICE.fullmatch, row), key=lambda name: (len(name), name))
-        # With an answer that is no letter, columns `a` and `b` are the operands of a sum, say.
-        if len(names) < 2 or (len(names[0]) == 1 and not str(answer).strip("(). ")[:1].isalpha()):
-            return ()
-        given = [row[name] for name in names]
-    listed = given if isinstance(given, list) else []
-    choices = ["" if each is None else str(each).strip() for each in listed]
-    while choices and not choices[-1]:
-        choices.pop()
-    if len(choices) < 2 or not all(choices):
-        raise ProbekitError('it needs two choices or more, none empty, as ["a", "b"] or as a|b')
-    return tuple(choices)
+def _filled(row: Row, name: str) -> Any:
+    if row[name] in (None, "", []):
+        raise ProbekitError(f"its {name} is empty")
+    return row[name]
 
 
-def _readings(answer: Any, choices: tuple[str, ...]) -> dict[str, int]:
-    """Each way in which `answer` could name a choice."""
-    text = str(answer).strip()
-    found = {"text": choices.index(text)} if text in choices else {}
-    if len(letter := text.strip("().").lower()) == 1 and letter in string.ascii_lowercase:
-        found["letter"] = string.ascii_lowercase.index(letter)
-    if (digits := text.removesuffix(".0")).isdecimal():
-        found |= {"index": int(digits), "number": int(digits) - 1}
-    return {way: index for way, index in found.items() if 0 <= index < len(choices)}
-
-
-def _answers(rows: list[tuple[Any, tuple[str, ...]]], way: str | None) -> list[int]:
-    """One way must hold for the whole file."""
-    readings = [_readings(*row) for row in rows]
-    ways = [way] if way else ["text", "letter", "index", "number"]
-    for number, ((answer, _), each) in enumerate(zip(rows, readings, strict=True), start=1):
-        if not (ways := [way for way in ways if way in each]):
-            raise ProbekitError(
-                f'question {number}: "{answer}" names none of its choices, or not as the others do'
-            )
-    # Counting from 0 is the convention, unless some answer is past the end.
-    ways = [way for way in ways if way != "number" or "index" not in ways]
-    if len({tuple(each[way] for each in readings) for way in ways}) > 1:
-        raise ProbekitError(
-            f"an answer could be its choice's {' or its '.join(ways)}; set answer_is"
-        )
-    return [each[ways[0]] for each in readings]
-
-
-def _rows(path: Path) -> Iterable[dict[str, Any]]:
-    if path.suffix.lower() not in (".json", ".jsonl"):
-        return file_rows(path, PROMPTS, "a task has a prompt, an answer and maybe choices")
-    # Not through `datasets`, which would give a column one type, and turn 3 into 3.0.
-    text = path.read_text(ENCODING).strip()
-    lines = [text] if text.startswith("[") else filter(str.strip, text.split("\n"))
-    parsed = (json.loads(line, parse_float=str) for line in lines)
-    return (dict(row) for each in parsed for row in (each if isinstance(each, list) else [each]))
-
-
-def _prompt(row: dict[str, Any]) -> str:
+def _prompt(row: Row) -> str:
     """A passage comes before its question."""
-    name = next((name for name in PROMPTS if name in row), None)
-    passages = [row[each] for each in PASSAGES if each != name and row.get(each)]
-    return "\n".join(map(str, [*passages, _first(row, PROMPTS)])).replace("\r\n", "\n")
+    if choices.pair_in(row) and row.keys().isdisjoint(set(PROMPTS) - set(TEXTS)):
+        return ""
+    name = _first(row, PROMPTS)
+    parts = [text_of(row[each], each) for each in PASSAGES if each != name and row.get(each)]
+    # An instruction may need no input.
+    if row[name] or name != "input" or not row.get("instruction"):
+        parts.append(text_of(_filled(row, name), name))
+    return "\n".join(parts)
+
+
+def _boxed(solution: str) -> str | None:
+    _, mark, rest = solution.rpartition(BOXED)
+    depths = itertools.accumulate((c == "{") - (c == "}") for c in rest)
+    return next((rest[:end] for end, depth in enumerate(depths) if mark and depth < 0), None)
+
+
+def _exact(prompt: str, answer: Any) -> Question:
+    """Any of several answers will do. Of a worked solution, only its result is asked for."""
+    listed = answer.get("text", [answer]) if isinstance(answer, dict) else answer
+    texts = []
+    for each in listed if isinstance(listed, list) else [listed]:
+        text = text_of(each, "answer").strip()
+        result = (final[1] if (final := FINAL.search(text)) else _boxed(text)) or text
+        is_grouped = result != text and THOUSANDS.fullmatch(result)
+        texts += [result, result.replace(",", "")] if is_grouped else [result]
+    if not (distinct := tuple(dict.fromkeys(filter(None, texts)))):
+        raise ProbekitError("its answer is empty")
+    return Question(prompt, distinct, 0, tuple(range(1, len(distinct))))
+
+
+def _asked(row: Row) -> tuple[str, Any]:
+    """The prompt, and the answer as it is written or else the `Choices` that need none."""
+    prompt = _prompt(row)
+    if given := choices.self_evident(row):
+        return prompt, given
+    if _is_text_alone(row):
+        if len(parts := prompt.rsplit(None, 1)) < 2:
+            raise ProbekitError("it has no answer, and too few words to ask for the last")
+        return parts[0], parts[1]
+    return prompt, _filled(row, _first(row, ANSWERS))
+
+
+def _check_has_no_choices(row: Row, prompt: str, answer: Any) -> None:
+    """An answer such as `B` or `1` would else be asked for word for word."""
+    if _first(row, PROMPTS) in TEXTS and str(row.get("label")).isdecimal():
+        raise ProbekitError("its label is a class's number; list the classes' names in choices")
+    for name, value in row.items():
+        if isinstance(value, list) and len(value) > 1 and value is not answer:
+            texts = [each for each in value if isinstance(each, str)]
+            names_one = choices.readings(answer, texts).keys() - {"text"}
+            if names_one and not all(each in prompt for each in texts):
+                raise ProbekitError(f'if its {name} are the choices, name that column "choices"')
+
+
+def _multiple_choice(row: Row, prompt: str, given: Choices) -> Question:
+    first, *others = given.right
+    if "sentence" in row and len(parts := BLANK.split(prompt)) == 2:
+        # WinoGrande's choices fill a blank, and what follows it tells them apart.
+        before, after = parts
+        return Question(before.rstrip(), tuple(t + after for t in given.texts), first, (*others,))
+    return Question(prompt, given.texts, first, (*others,))
+
+
+def _questions(given: list[Any], way: str | None) -> list[Question]:
+    asked: dict[int, tuple[str, Any, Row]] = {}
+    for number, each in enumerate(given, start=1):
+        with at(f"question {number}"):
+            asked[number] = *_asked(row := _flat(each)), row
+    with_letters = bool(way) or choices.letters_are_choices([*asked.values()])
+    questions: dict[int, Question] = {}
+    offered: dict[int, Choices] = {}
+    for number, (prompt, answer, row) in asked.items():
+        with at(f"question {number}"):
+            if isinstance(answer, Choices):
+                offered[number] = answer
+            elif own := choices.choices_in(row, answer, with_letters):
+                offered[number] = own
+            else:
+                _check_has_no_choices(row, prompt, answer)
+                questions[number] = _exact(prompt, answer)
+    if questions and offered:
+        raise ProbekitError(
+            f"question {min(offered)} has choices and question {min(questions)} has none; "
+            "make them two tasks"
+        )
+    open_ones = {n: (asked[n][1], own.texts) for n, own in offered.items() if not own.right}
+    for number, right in choices.right_choices(open_ones, way).items():
+        offered[number] = offered[number]._replace(right=(right,))
+    return [*questions.values()] or [
+        _multiple_choice(asked[number][2], asked[number][0], own) for number, own in offered.items()
+    ]
 
 
 def read_questions(task: TaskFile) -> list[Question]:
     path = Path(task.file).expanduser()
     if not path.is_file():
         raise ProbekitError(f'no file "{path}"')
-    with reading(f'"{path}"'):
-        rows = _rows(path)
-        filled = (row for row in rows if any(value not in (None, "") for value in row.values()))
-        given = list(itertools.islice(filled, MAX_QUESTIONS + 1))
-    if not 0 < len(given) <= MAX_QUESTIONS:
-        raise ProbekitError(f"{path.name} must have from 1 to {MAX_QUESTIONS:,} questions")
-    prompts, answers = [], []
-    for number, named in enumerate(given, start=1):
-        row = {folded(name): value for name, value in named.items()}
-        with at(f"{path.name}: question {number}"):
-            prompts.append(_prompt(row))
-            if isinstance(answer := _first(row, ANSWERS), list | dict):
-                raise ProbekitError("it must have one answer")
-            choices = _choices(row, answer)
-            # ARC lists each question's own keys, which are letters in some and digits in others.
-            keys = row["choices"].get("label", []) if isinstance(row.get("choices"), dict) else []
-            answers.append((choices[keys.index(answer)] if answer in keys else answer, choices))
-    if not any(choices for _, choices in answers):
-        return [
-            Question(p, (str(a).strip(),), 0) for p, (a, _) in zip(prompts, answers, strict=True)
-        ]
     with at(path.name):
-        right = _answers(answers, task.answer_is)
-    return [Question(p, own, i) for p, (_, own), i in zip(prompts, answers, right, strict=True)]
+        with reading("it"):
+            rows = task_rows(path, _is_task)
+            filled = (
+                row
+                for row in rows
+                if not isinstance(row, dict) or any(v not in (None, "") for v in row.values())
+            )
+            given = list(itertools.islice(filled, MAX_QUESTIONS + 1))
+        if not 0 < len(given) <= MAX_QUESTIONS:
+            raise ProbekitError(f"it must have from 1 to {MAX_QUESTIONS:,} questions")
+        return _questions(given, task.answer_is)

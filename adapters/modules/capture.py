@@ -10,6 +10,7 @@ from probekit.errors import ProbekitError
 from probekit.site_names import check_site
 
 from ..language.batches import padded
+from ..language.tokenizer import check_known
 from .lens import is_bridge
 from .model import TextModule, candidates
 
@@ -19,6 +20,7 @@ def capture(model: Any, texts: Sequence[str], site: str, tokenizer: Any) -> Iter
         return None
     check_site(site, candidates(model), ())
     if tokenizer is not None:
+        check_known("\n".join(texts), tokenizer, "the texts")
         tokens = tokenizer(texts, verbose=False)["input_ids"]
     elif is_bridge(model) and model.tokenizer is not None:
         # As `run_with_cache` would, with the start token if the bridge is set to add one.
