@@ -22,6 +22,7 @@ from probekit.stats.table import Name, Traces, Values
 from .censored import CLEAR_GAIN, FOLDS, Sample, fit_regression, gain_of, select_signals
 from .forecaster import COVERAGE, MOST_LOOKS, Calibration, Forecaster, belief_of, scale_of
 from .inputs import Curve, curve_of, joined, rows_of
+from .passing import reached
 from .regression import Aim, Regression
 
 FEWEST_RUNS, FEWEST_EVENTS = 10, 5
@@ -210,7 +211,7 @@ def _alarm(
     for traces, outcome, fold in zip(study.runs, study.outcomes, study.folds, strict=True):
         if is_control(outcome, study.budget):
             at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
-            is_flat = np.maximum.accumulate(sign * values) <= sign * rising[outcome.config]
+            is_flat = ~reached(sign * values > sign * rising[outcome.config])
             steps = at[is_flat & (at >= study.looks[0])].astype(float)
             rows = rows_of(traces, outcome.config, study.curves, steps)
             expected = chosen.by_fold[fold].forecast(rows)

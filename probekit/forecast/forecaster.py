@@ -15,10 +15,12 @@ from probekit.errors import ProbekitError, at, blaming, suggestion
 from probekit.files import PathLike, not_ours, write_atomically
 from probekit.settings import Settings, validated
 from probekit.stats.settings import CapabilityKind
-from probekit.stats.table import Name, Steps, Trace, Traces, Values, words_of
+from probekit.stats.table import Name, Steps, Trace, Traces, Values
 from probekit.store import digest
 
 from .inputs import Curve, Rows, rows_of
+from .names import matches
+from .passing import HOLD, Flags, reached, strays
 from .regression import Regression
 
 FORMAT = 1
@@ -30,6 +32,8 @@ LEAST_SCALE = 0.1
 # A level is unlike those seen if it is outside their range by this share of that range.
 UNLIKE_MARGIN = 0.5
 STALE_GAPS = 3
+# Rounding may take a share a little past 1.
+LARGEST_SHARE, LOW_PERCENT = 1.001, 2
 COLUMNS = ["step", "chance", "expected_step", "low", "high", "alarm", "unlike"]
 # In the file, each of these is put on one line.
 NUMBER_LIST = re.compile(r"\[\n[\d\s,.eE+\-nul]*\n *\]")
@@ -74,7 +78,8 @@ def stacked(by_run: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def _has_stopped(logged: Steps, step: float, spacing: float) -> bool:
     past = logged[: np.searchsorted(logged, step, side="right")][-2:]
-    return bool(len(past) and step - past[-1] > STALE_GAPS * max(spacing, past[-1] - past[0]))
+    gaps = np.diff(past, prepend=0)
+    return bool(len(past) and step - past[-1] > STALE_GAPS * max(spacing, gaps[-1]))
 
 
 class Forecaster(Settings):
@@ -124,13 +129,17 @@ class Forecaster(Settings):
 
     def own_names(self, traces: Traces) -> Traces:
         """A run's curves under this forecaster's names and units. Raises if one is missing."""
-        spelt = {tuple(words_of(str(name))): trace for name, trace in traces.items()}
-        needed = {0, *self.model.design.curves}
+        needed, known = {0, *self.model.design.curves}, [curve.name for curve in self.curves]
         found = {}
         for place, curve in enumerate(self.curves):
-            trace = traces.get(curve.name) or spelt.get(tuple(words_of(str(curve.name))))
-            if trace is not None:
-                found[curve.name] = trace
+            names = matches(curve.name, known, traces)
+            if len(names) == 1:
+                found[curve.name] = traces[names[0]]
+            elif place in needed and names:
+                raise ProbekitError(
+                    f'the forecaster needs "{curve.name}", which could be '
+                    f"{' or '.join(map(str, names))}; give the right curve that very name"
+                )
             elif place in needed and not curve.optional:
                 hint = (
                     suggestion(str(curve.name), map(str, traces)) if traces else "it has no curves"
@@ -139,10 +148,26 @@ class Forecaster(Settings):
                     f'the forecaster needs "{curve.name}", which the run lacks; {hint}'
                 )
         if self.kind == "accuracy" and (own := found.get(self.target)):
-            # Percent is told from the past alone, as all that a forecast sees must be.
-            unit = np.where(np.maximum.accumulate(own.mean) > 1, 100, self.unit)
-            found[self.target] = Trace(own.steps, own.by_seed, own.mean / unit)
+            found[self.target] = own._replace(mean=own.mean / self._units(own.mean))
         return found
+
+    def _units(self, accuracies: Values) -> Values:
+        """Percent is told from the past alone, as all that a forecast sees must be."""
+        above, seen = np.cumsum(accuracies > LARGEST_SHARE), np.arange(len(accuracies)) + 1
+        is_no_stray = (above >= HOLD) | (HOLD * above > seen) | (accuracies[0] >= self.level)
+        # Values up to 1 are shares, unless the study's percentages were as low.
+        lowest = min((each.lowest[0] or 0) for each in self.calibration)
+        usual = 1 if lowest > LOW_PERCENT / 100 else self.unit
+        return np.where((above > 0) & is_no_stray, 100.0, usual)
+
+    def is_past(self, capability: Trace) -> Flags:
+        return self.sign * capability.mean >= self.sign * self.level
+
+    def stopped(self, traces: Traces, step: float) -> list[Name]:
+        """The curves that it reads, and that were no longer being logged by `step`."""
+        used = dict.fromkeys(self.curves[place].name for place in (0, *self.model.design.curves))
+        gap = self.model.spacing
+        return [n for n in used if n in traces and _has_stopped(traces[n].steps, step, gap)]
 
     @property
     def usual_step(self) -> float:
@@ -156,6 +181,9 @@ class Forecaster(Settings):
         return steps[np.diff(steps // gap, prepend=-1) > 0].astype(np.float64)
 
     def rows(self, traces: Traces, config: str, steps: Values) -> Rows:
+        if capability := traces.get(self.target):
+            kept = ~strays(self.is_past(capability))
+            traces = traces | {self.target: Trace._make(part[kept] for part in capability)}
         return rows_of(traces, config, list(self.curves), steps)
 
     def _unlike(self, rows: Rows, traces: Traces) -> list[str]:
@@ -169,14 +197,11 @@ class Forecaster(Settings):
         margin = UNLIKE_MARGIN * (high - low) + 1e-6 * (1 + abs(high))
         levels = rows.values[:, places, 0]
         is_outside = (levels < low - margin) | (levels > high + margin)
-        used = (self.curves[place].name for place in places)
-        logged = {name: traces[name].steps for name in used if name in traces}
-        gap = self.model.spacing
         found = []
         for outside, step, config in zip(is_outside, rows.steps, rows.configs, strict=True):
             names = dict.fromkeys(str(self.curves[p].name) for p in np.compress(outside, places))
             reasons = [f"{', '.join(names)} outside the range seen"] * bool(names)
-            if stopped := [str(n) for n, at in logged.items() if _has_stopped(at, step, gap)]:
+            if stopped := list(map(str, self.stopped(traces, step))):
                 reasons.append(f"{', '.join(stopped)} no longer logged")
             if config and config not in self.configs:
                 reasons.append("a new configuration")
@@ -188,27 +213,28 @@ class Forecaster(Settings):
     def forecasts(
         self, traces: Traces, config: str = "", steps: Values | None = None
     ) -> pd.DataFrame:
-        """A row for each look, or each of `steps`, until the capability passes the level."""
+        """A row for each look, or each of `steps`, at which the capability is still to come."""
         own = self.own_names(traces)
         if (capability := own.get(self.target)) is None:
             raise ProbekitError(f'the run has no "{self.target}"')
         steps = self.looks(capability) if steps is None else np.asarray(steps, np.float64)
         latest = np.searchsorted(capability.steps, steps, "right") - 1
-        best = np.maximum.accumulate(self.sign * capability.mean)[latest]
-        waiting = (latest >= 0) & (best < self.sign * self.level)
-        steps, best = steps[waiting], best[waiting]
+        waiting = (latest >= 0) & ~reached(self.is_past(capability))[latest]
+        steps, latest = steps[waiting], latest[waiting]
         rows = self.rows(own, config, steps)
         expected, reach, log_odds = belief_of(
             self.model.forecast(rows), steps, list(self.calibration), self.budget
         )
         rising = self.rising.get(config, float(np.median(list(self.rising.values()))))
+        is_flat = ~reached(self.sign * capability.mean > self.sign * rising)[latest]
+        is_current = np.array([not self.stopped(own, step) for step in steps], bool)
         columns = (
             steps.astype(np.int64),
             expit(log_odds),
             expected,
             np.maximum(expected * np.exp(-reach), steps),
             expected * np.exp(reach.clip(max=50)),
-            (log_odds > self.alarm_log_odds) & (best <= self.sign * rising),
+            (log_odds > self.alarm_log_odds) & is_flat & is_current,
             self._unlike(rows, own),
         )
         return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))

@@ -6,15 +6,23 @@ import pandas as pd
 from probekit.stats.table import Traces
 
 from .forecaster import Forecaster
+from .passing import HOLD, event_in, reached
 
 
 def latest_forecast(
     forecaster: Forecaster, traces: Traces, config: str
 ) -> "pd.Series[float] | None":
-    """At the last step that all its curves have reached. None too early, or once it has emerged."""
+    """At the last step that all its curves have reached, but for any that are no longer logged.
+
+    None too early, or once the capability has passed the level.
+    """
     own = forecaster.own_names(traces)
+    if reached(forecaster.is_past(own[forecaster.target]))[-1]:
+        return None
     names = [forecaster.curves[place].name for place in (0, *forecaster.model.design.curves)]
-    step = min((own[name].steps[-1] for name in names if name in own), default=0)
+    ends = {name: own[name].steps[-1] for name in names if name in own}
+    stopped = forecaster.stopped(own, max(ends.values()))
+    step = min(end for name, end in ends.items() if name not in stopped)
     if step < forecaster.calibration[0].step:
         return None
     table = forecaster.forecasts(traces, config, np.array([step], float))
@@ -22,12 +30,25 @@ def latest_forecast(
 
 
 def status_line(forecaster: Forecaster, traces: Traces, config: str) -> str:
-    now = latest_forecast(forecaster, traces, config)
-    steps, _, values = forecaster.own_names(traces)[forecaster.target]
-    if now is None:
-        if (forecaster.sign * values).max() >= forecaster.sign * forecaster.level:
-            return f"Step {steps[-1]:,}: {forecaster.target} has passed {forecaster.level:.3g}."
-        return f"Step {steps[-1]:,}: forecasts start at step {forecaster.calibration[0].step:,.0f}."
+    capability = forecaster.own_names(traces)[forecaster.target]
+    steps, past = capability.steps, forecaster.is_past(capability)
+    start, level = f"Step {steps[-1]:,}:", f"{forecaster.level:.3g}"
+    if (event := event_in(past)) is not None:
+        when = f"between steps {steps[event - 1]:,} and" if event else "by step"
+        line = (
+            f"{start} {forecaster.target} has passed {level}. It emerged {when} {steps[event]:,}."
+        )
+        return line + " It has since fallen back." * (not past[-HOLD:].any())
+    if past[-1]:
+        return (
+            f"{start} {forecaster.target} is at {capability.mean[-1]:.3g}, beyond {level}. "
+            f"That is an event if it stays there for {HOLD} evaluations in a row."
+        )
+    if (now := latest_forecast(forecaster, traces, config)) is None:
+        first = forecaster.calibration[0].step
+        if steps[-1] >= first:
+            return f"{start} waiting for the forecaster's other curves to reach this step."
+        return f"{start} forecasts start at step {first:,.0f}."
     line = (
         f"Step {now['step']:,}: {now['chance']:.0%} chance that {forecaster.target} passes "
         f"{forecaster.level:.3g} by step {forecaster.budget:,.0f}. "

@@ -140,7 +140,7 @@ def test_the_commands_fit_and_score_through_a_plain_file(studies, tmp_path):
     assert json.loads((tmp_path / "mine.json").read_text())["rests_on"] == ["weight_norm"]
     with pytest.raises(ProbekitError, match="fitted on all of these runs"):
         probekit.forecast.evaluate(file, tmp_path / "a.csv")
-    with pytest.raises(ProbekitError, match="is not a forecaster; choose another"):
+    with pytest.raises(ProbekitError, match="probekit didn't write it"):
         probekit.forecast.fit(tmp_path / "a.csv", "test_acc", out=tmp_path / "b.csv")
 
 
