@@ -6,6 +6,8 @@ from typing import Any
 from transformers import Trainer, TrainerCallback
 
 from probekit.commands.live import Watcher
+from probekit.commands.sharding import is_sharded
+from probekit.curves.trainer_folder import is_closing
 from probekit.forecast.forecaster import Forecaster
 
 
@@ -22,9 +24,11 @@ class ForecastCallback(TrainerCallback):
         **options: Any,
     ) -> None:
         self.trainer, self.watcher = trainer, Watcher(forecaster, log=self._log, **options)
-        self._is_logging = False
+        self._is_logging = self._has_ended = False
 
     def _log(self, found: dict[str, float]) -> None:
+        if not self.trainer.is_world_process_zero():
+            return
         self._is_logging = True
         try:
             self.trainer.log(found)
@@ -33,10 +37,19 @@ class ForecastCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         """A resumed trainer has its history, ours included."""
+        self.watcher.forget()
+        self._has_ended = False
         for entry in state.log_history:
-            self.watcher.remember(entry.get("step", 0), entry)
+            if not is_closing(entry):
+                self.watcher.remember(entry.get("step", 0), entry)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **others: Any) -> None:
-        # The closing entry has the whole run's mean loss, which belongs to no step.
-        if not self._is_logging and state.is_world_process_zero and "train_runtime" not in logs:
+        # An evaluation after the end may be of the best checkpoint, and not of the last.
+        self._has_ended |= is_closing(logs)
+        if self._is_logging or self._has_ended:
+            return
+        # Of a sharded model, every rank has a part of the weight norm.
+        if is_sharded(model := self.trainer.model_wrapped):
+            self.watcher(model, state.global_step, logs)
+        elif state.is_world_process_zero:
             self.watcher(others["model"], state.global_step, logs)

@@ -1,6 +1,7 @@
 """The Euclidean norm of all the weights."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 
@@ -10,16 +11,18 @@ from probekit.adapter import Model, Run
 CHUNK = 2**18
 
 
-def norm_of(module: torch.nn.Module) -> float:
-    chunks = (
-        chunk for weight in module.parameters() for chunk in weight.detach().flatten().split(CHUNK)
-    )
+def norm_of_tensors(weights: Iterable[torch.Tensor]) -> float:
+    chunks = (chunk for weight in weights for chunk in weight.detach().flatten().split(CHUNK))
     # One read of the result, since each would wait for a GPU.
     norms = [
         torch.linalg.vector_norm(chunk, dtype=torch.promote_types(chunk.dtype, torch.float32))
         for chunk in chunks
     ]
-    return math.hypot(*torch.stack([norm.to(norms[0]) for norm in norms]).tolist())
+    return math.hypot(*torch.stack([norm.to(norms[0]) for norm in norms]).tolist()) if norms else 0
+
+
+def norm_of(module: torch.nn.Module) -> float:
+    return norm_of_tensors(module.parameters())
 
 
 def measure(model: Model, run: Run) -> dict[str, float]:
