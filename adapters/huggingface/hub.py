@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import httpx2
 import huggingface_hub
 from huggingface_hub import HfApi, RepoFile
-from huggingface_hub.errors import (
+
+# `HTTPError` is that of its HTTP client, which is httpx in version 1 and httpx2 in version 2.
+from huggingface_hub.errors import (  # type: ignore[attr-defined]
     GatedRepoError,
     HfHubHTTPError,
     HFValidationError,
+    HTTPError,
     OfflineModeIsEnabled,
     RepositoryNotFoundError,
     RevisionNotFoundError,
@@ -80,7 +82,7 @@ def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
         ) from error
     except RevisionNotFoundError as error:
         raise ProbekitError(f'"{repo}" has no such revision') from error
-    except (OSError, httpx2.HTTPError, OfflineModeIsEnabled) as error:
+    except (OSError, HTTPError, OfflineModeIsEnabled) as error:
         if is_disk_full(error) or isinstance(error, PermissionError):
             raise
         raise Unreachable(
