@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from probekit.curves.trainer_folder import latest_training
 from probekit.errors import ProbekitError, at, cause_of
 from probekit.selection import Selection
 from probekit.steps import names_by_step, step_in
@@ -50,6 +51,8 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
     name, top = folder.resolve().name, Folder(folder)
     for home in folder, folder / "checkpoints":
         inner = [path.name for path in home.iterdir() if path.is_dir()] if home.is_dir() else []
+        latest = latest_training(home)
+        inner = [name for name in inner if name not in latest.left_out]
         is_last_resort = home != folder or not (folder / "checkpoints").is_dir()
         if (is_last_resort or names_by_step(inner, settings.pattern)) and (
             steps := _chosen(inner, settings)
@@ -57,7 +60,7 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
             found: dict[int, Snapshot] = {step: Folder(home / each) for step, each in steps.items()}
             # DeepSpeed keeps its own state inside a checkpoint, in a folder like `global_step500`.
             if any(each.matching(CONFIGS) for each in found.values()) or not top.matching(CONFIGS):
-                return Found(name, found, top)
+                return Found(name, found, top, latest.notes)
     if not top.matching(CONFIGS):
         hint = (
             "for state dicts, name the function that builds the model in model.factory"
@@ -67,7 +70,7 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
         raise ProbekitError(
             f'"{folder}" has no config.json, and no folders named like checkpoint-500; {hint}'
         )
-    return Found(name, {step_in(name) or 0: top})
+    return Found(name, {step_in(name) or 0: top}, notes=latest_training(folder).notes)
 
 
 def _unlisted(repo: str, settings: HuggingFaceSettings, error: Unreachable) -> Found:

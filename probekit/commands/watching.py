@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,17 +11,19 @@ import pandas as pd
 from probekit.curves.reading import read_curves
 from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError, printable
-from probekit.files import PathLike, write_atomically
-from probekit.forecast.forecaster import Forecaster, as_forecaster
+from probekit.files import PathLike
+from probekit.forecast.forecaster import COLUMNS, Forecaster, as_forecaster
 from probekit.forecast.status import status_line
 from probekit.recipe import load_recipe
+from probekit.report.ownership import Ledger, check_not_read, hashes_of
 from probekit.report.publish import csv_bytes
 from probekit.stats.findings import Evidence
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.steps import step_in
 from probekit.store import Store, digest
+from probekit.usercode import load_function
 
-FORECASTS_FILE = "forecasts.csv"
+FORECASTS_FILE, LEDGER_FILE = "forecasts.csv", "store/watched"
 # The recipe of a study serves for one run too.
 ALONE: dict[str, Any] = {"study": None, "forecast": None}
 
@@ -31,32 +34,36 @@ class Update(NamedTuple):
     """All so far, a row for each look."""
 
 
-def _state_of(path: Path, ignored: Path) -> str:
+def _state_of(path: Path, out: Path) -> str:
     """Changes whenever training writes anything."""
     found = []
     for file in [path, *path.rglob("*")]:
-        try:
-            if file.is_file() and ignored not in file.resolve().parents:
-                found.append((str(file), (stat := file.stat()).st_size, stat.st_mtime_ns))
-        except FileNotFoundError:
-            continue
+        with suppress(FileNotFoundError):
+            place, stat = file.resolve(), file.stat()
+            if (
+                file.is_file()
+                and place != out / FORECASTS_FILE
+                and out / "store" not in place.parents
+            ):
+                found.append((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return digest(sorted(found))
+
+
+def _ledger(out: Path) -> Ledger:
+    """Raises unless the forecasts' file is free, or is as an earlier `watch` left it."""
+    ledger, file = Ledger(out, LEDGER_FILE), out / FORECASTS_FILE
+    # Release 0.3.0 left the ledger empty. Then, or if it is damaged, the header has to do.
+    if ledger.path.exists() and not ledger.known and file.is_file():
+        content = file.read_bytes()
+        if content.startswith(f"{','.join(COLUMNS)}\n".encode()):
+            ledger.known |= hashes_of({FORECASTS_FILE: content}).items()
+    ledger.check([FORECASTS_FILE])
+    return ledger
 
 
 def _has_checkpoints(path: Path) -> bool:
     inner = (*path.glob("*"), *path.glob("checkpoints/*"))
     return any(step_in(each.stem) is not None and "tfevents" not in each.name for each in inner)
-
-
-def _with_history(table: pd.DataFrame, file: Path) -> pd.DataFrame:
-    """Trainers delete old checkpoints, so what was measured on them is kept here."""
-    if file.exists():
-        earlier = read_curves(file).table.astype({"probe": "str", "metric": "str"})
-        earlier = earlier[earlier["step"] <= table["step"].max()].assign(run=table["run"].iloc[0])
-        table = pd.concat([earlier, table.dropna(subset="value")], ignore_index=True)
-        table = table.drop_duplicates(["step", "probe", "seed", "metric"], keep="last")
-    write_atomically(file, csv_bytes(table))
-    return table
 
 
 def _measured(
@@ -69,6 +76,8 @@ def _measured(
     from probekit.measure.measuring import measure_run
     from probekit.progress import Progress
 
+    from .history import with_history
+
     needed = [forecaster.curves[place].name for place in forecaster.model.design.curves]
     changes = dict(ALONE)
     if all(name.probe in (MODEL_PROBE, PLAIN_PROBE) for name in needed):
@@ -77,10 +86,16 @@ def _measured(
         changes["model.curve"] = str(state)
     loaded = load_recipe(recipe or "checkpoints", path, changes | dict(overrides))
     store = out / "store"
-    evidence = measure_run(loaded, loaded.members[0], Store(store), Progress(quiet=True)).evidence
+    model = loaded.members[0].model
+    measured = measure_run(loaded, loaded.members[0], Store(store), Progress(quiet=True))
     key = digest(str(path.resolve()), loaded.resolved() | {"model": None})
-    history = store / f"history-{key[:16]}.csv"
-    return Evidence(_with_history(evidence.table, history), faults=evidence.faults)
+    functions = [*loaded.blocks.signals, getattr(model, "factory", None) or ""]
+    code = [load_function(name).source_hash for name in functions if ":" in name]
+    setup = digest(measured.record["data"], code, getattr(model, "arguments", None))
+    table, notes = with_history(measured, store / f"history-{key[:16]}.json", setup)
+    return Evidence(
+        table, faults=measured.evidence.faults, notes=[*measured.evidence.notes, *notes]
+    )
 
 
 def _look(
@@ -119,8 +134,8 @@ def watch(
     forecaster = as_forecaster(forecaster)
     path = Path(path).expanduser()
     folder = Path(out or f"runs/watch-{path.resolve().name}").expanduser().resolve()
-    if (folder / FORECASTS_FILE).exists() and not (folder / "store" / "watched").exists():
-        raise ProbekitError(f"{folder} already has a {FORECASTS_FILE}; choose another --out")
+    check_not_read([folder / FORECASTS_FILE], [path])
+    _ledger(folder)
     if recipe is not None:
         load_recipe(recipe, path, ALONE | dict(overrides or {}))
     state = message = None
@@ -135,13 +150,14 @@ def watch(
                     f"Skipping step {at:,} for now: {reason}" for _, at, reason in evidence.faults
                 ]
                 lines.append(status_line(forecaster, traces, config))
-                write_atomically(folder / "store" / "watched", b"")
-                write_atomically(folder / FORECASTS_FILE, csv_bytes(forecasts))
+                lines += dict.fromkeys(evidence.notes)
             except (ProbekitError, FileNotFoundError) as error:
                 # A log gains its curves one by one, and a checkpoint its files, so it may pass.
                 if once:
                     raise
                 lines = [f"Waiting: {error}"]
+            else:
+                _ledger(folder).write({FORECASTS_FILE: csv_bytes(forecasts)})
             if (text := printable("\n".join(lines))) != message:
                 message = text
                 yield Update(text, forecasts)

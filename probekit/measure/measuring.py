@@ -18,7 +18,7 @@ from probekit.signals import SIGNALS, measure_of
 from probekit.stats.findings import Evidence, LeftOut
 from probekit.stats.settings import COLUMNS
 from probekit.stats.table import Name, resolve
-from probekit.store import Store, tensor_digest
+from probekit.store import Entry, Store, tensor_digest
 
 from . import spreading
 from .copies import repeats
@@ -47,6 +47,8 @@ class Measured:
     """By probe: its graph through training, for the page."""
     is_stamped: bool
     """Whether its adapter's stamp covers all that it read."""
+    sketches: dict[int, Entry]
+    """By step."""
 
 
 class _Screened(NamedTuple):
@@ -207,4 +209,5 @@ def measure_run(
         _record(opened, screened.visits),
         {work.name: story_of(opened.run, work.jobs, store, opened.device) for work in told},
         opened.run.is_stamped,
+        {visit.checkpoint.step: visit.sketch for visit in screened.visits},
     )

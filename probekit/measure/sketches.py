@@ -52,6 +52,11 @@ def _correlation(one: Sketch, other: Sketch) -> tuple[float, float]:
     return (float(np.concatenate(products).mean()), count**-0.5) if count else (1.0, 0.0)
 
 
+def are_unrelated(one: Sketch, other: Sketch) -> bool:
+    correlation, error = _correlation(one, other)
+    return correlation < max(UNRELATED, 3 * error)
+
+
 def breaks(sketches: Mapping[int, Sketch]) -> Iterator[str]:
     """A note for each checkpoint whose weights have nothing to do with those before it.
 

@@ -71,6 +71,63 @@ def test_checkpoints_are_followed_through_half_writes_deletions_and_a_restart(
     pd.testing.assert_frame_equal(restarted.forecasts, undisturbed.forecasts)
 
 
+@pytest.fixture
+def look(norm_forecaster, tmp_path):
+    def once(folder, out="out", **overrides):
+        overrides |= {"model.text.characters": 3000, "model.scored_sequences": 2}
+        options = {"out": tmp_path / out, "overrides": overrides, "once": True}
+        return next(probekit.watch(norm_forecaster, folder, **options)).forecasts
+
+    return once
+
+
+def test_a_folder_that_is_trained_anew_keeps_no_history(look, save_series, tmp_path):
+    live, new = tmp_path / "live", tmp_path / "new"
+    save_series(live, [100, 200, 300, 400])
+    look(live)
+    shutil.rmtree(live / "checkpoint-100")
+    assert look(live)["step"].tolist() == [100, 200, 300, 400]
+    # The new training has replaced step 200, and not yet the two after it.
+    save_series(new, [200])
+    shutil.copytree(new, live, dirs_exist_ok=True)
+    for _ in range(2):
+        pd.testing.assert_frame_equal(look(live), look(new, "other"))
+
+
+def test_with_no_checkpoint_in_common_the_weights_tell(look, save_series, tmp_path):
+    live, saved = tmp_path / "live", save_series(tmp_path / "all", [100, 200, 300])
+    model = transformers.AutoModelForCausalLM.from_pretrained(saved[300])
+    type(model)(model.config).save_pretrained(saved[300])
+    for step, expected in (100, [100]), (200, [100, 200]), (300, [300]):
+        shutil.rmtree(live, ignore_errors=True)
+        shutil.copytree(saved[step], live / saved[step].name)
+        assert look(live)["step"].tolist() == expected
+
+
+def test_an_edited_signal_leaves_no_old_values(look, save_series, tmp_path):
+    saved, code = save_series(tmp_path / "live", [100, 200]), tmp_path / "mine.py"
+    for value, expected in (1, [100, 200]), (2, [200]):
+        code.write_text(f"def weight_norm(model, step):\n    return {value} * (step < 200)")
+        assert look(tmp_path / "live", signals=[f"{code}:weight_norm"])["step"].tolist() == expected
+        shutil.rmtree(saved[100], ignore_errors=True)
+
+
+def test_watching_replaces_neither_its_log_nor_edited_forecasts(forecaster, studies, tmp_path):
+    run, file = studies[1].query("run == 'run 0'"), tmp_path / "forecasts.csv"
+
+    def watch(log):
+        next(probekit.watch(forecaster, log, out=tmp_path, once=True))
+
+    run.to_csv(tmp_path / "log.csv", index=False)
+    watch(tmp_path / "log.csv")
+    watch(tmp_path / "log.csv")
+    with pytest.raises(probekit.ProbekitError, match="input"):
+        watch(file)
+    file.write_text(file.read_text() + "my notes")
+    with pytest.raises(probekit.ProbekitError, match="has changed since"):
+        watch(tmp_path / "log.csv")
+
+
 def test_one_look_at_a_run_that_lacks_a_signal_is_a_plain_error(forecaster, tmp_path):
     forecaster.save(tmp_path / "mine.json")
     (tmp_path / "log.csv").write_text("step,test_acc\n0,0.1\n100,0.1\n")
