@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from probekit.caches import ensure_cache_home
 from probekit.errors import ProbekitError
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ _HOMES = {
     "train_sae": "sae.training",
     "watch": "commands.watching",
 }
+
+# The libraries read where their caches are as they are imported.
+ensure_cache_home()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ are combined in order. So the number of cores changes the time and not the numbe
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -27,8 +27,11 @@ Result = TypeVar("Result")
 def kernel(function: Function) -> Function:
     """Compiles `function`. Sums may be reordered; NaN and infinity keep their meaning."""
     flags = {"reassoc", "contract", "nsz", "arcp"}
-    compiler = numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")
-    return cast(Function, compiler(function))
+    compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
+    # Numba raises if it has nowhere to write. Each process then compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

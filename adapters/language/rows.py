@@ -3,6 +3,7 @@
 import csv
 import glob
 import itertools
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,7 +96,9 @@ def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[
 
     options = {} if builder == "parquet" else {"encoding": ENCODING}
     files = glob.escape(str(path.absolute()))
-    streamed: Iterable[dict[str, Any]] = datasets.load_dataset(
-        builder, data_files=files, split="train", streaming=True, **options
-    )
+    # Streaming writes only a lock, for which the user's cache need not be writable.
+    with tempfile.TemporaryDirectory() as cache:
+        streamed: Iterable[dict[str, Any]] = datasets.load_dataset(
+            builder, data_files=files, split="train", streaming=True, cache_dir=cache, **options
+        )
     return iter(streamed)
