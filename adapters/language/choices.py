@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -74,8 +75,8 @@ def _parsed(cell: Any) -> Any:
 def _scored(texts: Any, scores: Any) -> Choices:
     choices = _texts(texts)
     try:
-        numbers = [float(score) for score, _ in zip(scores, choices, strict=True)]
-    except (TypeError, ValueError):
+        numbers = [Fraction(score) for score, _ in zip(scores, choices, strict=True)]
+    except (TypeError, ValueError, ArithmeticError):
         raise ProbekitError("each of its choices needs a score, 1 if right and 0 if not") from None
     if len(set(numbers)) == 1:
         raise ProbekitError("its choices all have the same score, so none is the right one")

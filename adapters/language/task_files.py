@@ -14,6 +14,7 @@ from .rows import BUILDERS, ENCODING, SEPARATORS, csv_cells, csv_rows, file_rows
 Row = dict[str, Any]
 IsHeader = Callable[[Collection[str]], bool]
 SPACE = re.compile(r"\s*")
+WORD = re.compile(r"[\w-]+")
 HINT = "a task's header names a prompt, an answer and maybe choices"
 
 
@@ -23,7 +24,7 @@ def column_name(name: object) -> str:
 
 def _json_values(text: str) -> Iterator[Any]:
     """One document, or one after another as in JSON Lines. 2.50 stays as it was written."""
-    decoder, place = json.JSONDecoder(parse_float=str), 0
+    decoder, place = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None), 0
     while (place := next(SPACE.finditer(text, place)).end()) < len(text):
         value, place = decoder.raw_decode(text, place)
         yield value
@@ -46,7 +47,7 @@ def _lettered(cells: list[str]) -> Row | None:
     """A question, its choices and an answer that names one, as in MMLU's files."""
     while cells and not cells[-1].strip():
         cells = cells[:-1]
-    if not 4 <= len(cells) <= 2 + len(string.ascii_lowercase) or cells[0].strip().isdecimal():
+    if not 4 <= len(cells) <= 2 + len(string.ascii_lowercase):
         return None
     question, *choices, answer = (cell.strip() for cell in cells)
     keys = [*string.ascii_lowercase[: len(choices)], *map(str, range(len(choices) + 1))]
@@ -63,7 +64,8 @@ def _headerless(table: Iterable[list[str]]) -> list[Row] | None:
             if (row := _lettered(cells)) is None:
                 return None
             rows.append(row)
-    return rows or None
+    # A first column of single words may be ids or subjects, which would shift all the others.
+    return None if all(WORD.fullmatch(row["question"]) for row in rows) else rows
 
 
 def _sheet(path: Path) -> list[list[str]]:

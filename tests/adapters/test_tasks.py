@@ -128,9 +128,10 @@ def test_numbers_under_letters_are_choices_unless_the_question_holds_them(tmp_pa
         ("a.jsonl", '{"text": "a fine film", "label": 1}', "a class's number"),
         ("a.jsonl", '{"ctx": "a", "endings": ["x", "y"], "label": ""}', "its label is empty"),
         ("a.jsonl", '{"input": "a", "target_scores": {"x": 0, "y": 0}}', "the same score"),
+        ("a.jsonl", '{"input": "a", "target_scores": {"x": NaN, "y": 0}}', "needs a score"),
         ("a.csv", "question,answer\nRed, or blue?,red\n", "more cells than the header"),
         ("a.csv", "Frage,Antwort\nRot?,ja\n", "found no header"),
-        ("a.csv", "1,Cold?,fire,ice,B\n", "found no header"),
+        ("a.csv", "q1,Cold?,fire,ice,B\n", "found no header"),
     ],
 )
 def test_a_task_that_would_be_misread_is_refused(tmp_path, name, content, message):
