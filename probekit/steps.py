@@ -30,7 +30,7 @@ PROGRESS = re.compile(
     rf"|(?:{_COUNTERS}|(?:{_SPLITS})?{_SCORES})[-_= ]?-?"
     r"(?:\d+(?:\.\d+)?(?:e-?\d+|[kmbt])?|nan|inf)"
     rf"|{_SPLITS}[a-z][a-z\d_]*[-_=]-?\d+\.\d+"
-    r"|global|checkpoint|ckpt|best|last|latest|final"
+    r"|global|checkpoint|ckpt|(?:best|last|latest|final)(?:[-_]model)?"
     r")(?![a-z\d])",
     re.IGNORECASE,
 )

@@ -106,7 +106,7 @@ def test_stages_and_runs_are_never_merged(names, pattern):
         ["step1-2024-05-30_23-59", "step2-2024-05-31_00-10", "step3-2024-06-01_00-05"],
         ["step1-9f8e7d6c", "step2-0a1b2c3d", "step3-77aa88bb"],
         ["step1-mcc0.5", "step2-mcc0.4", "step3-mcc0.5", "step4-mcc0.7"],
-        ["step1", "step2-best", "final-step3"],
+        ["step1", "step2-best", "final_model-step3"],
     ],
 )
 def test_names_that_differ_as_training_goes_on_are_one_series(names):
