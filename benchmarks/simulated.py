@@ -68,12 +68,15 @@ def simulate_study(
 def as_table(study):
     """As a user would log it: a column for each curve."""
     frames = [
-        pd.DataFrame(curves).assign(
-            step=STEP * np.arange(len(curves["test_acc"])), run=run, config=config
-        )
-        for run, (curves, config) in study.items()
+        pd.DataFrame(np.column_stack(list(curves.values())), columns=list(curves))
+        for curves, _ in study.values()
     ]
-    return pd.concat(frames, ignore_index=True)
+    sizes = [len(frame) for frame in frames]
+    return pd.concat(frames, ignore_index=True).assign(
+        step=STEP * np.concatenate([np.arange(size) for size in sizes]),
+        run=np.repeat(list(study), sizes),
+        config=np.repeat([config for _, config in study.values()], sizes),
+    )
 
 
 def one_run_table(curves):

@@ -22,12 +22,14 @@ target_option = click.option(
     "--target", metavar="NAME", required=True, help="The capability, such as sciq/acc."
 )
 level_option = click.option(
-    "--level", type=float, help="The threshold rule's level.  [default: halfway]"
+    "--level",
+    type=float,
+    help="The threshold rule's level; for an accuracy, 0.9 or 90.  [default: halfway]",
 )
 kind_option = click.option(
     "--kind",
     type=click.Choice(["accuracy", "loss", "score"]),
-    help="A loss falls; a score rises on any scale.  [default: by the target's name]",
+    help="A loss falls; a score rises on any scale.  [default: by its name and values]",
 )
 step_option = click.option(
     "--step", metavar="COLUMN", help="A table's step column.  [default: by its name]"
@@ -129,8 +131,8 @@ def run(
 @click.option("--run", metavar="NAME", help="Keep only this run.")
 @click.option("--out", metavar="DIR", help="The output folder.  [default: runs/analyze-<name>]")
 def analyze(path: str, out: str | None, **options: Any) -> None:
-    """Test the curves in PATH: a CSV or TSV table, a W&B export, TensorBoard events,
-    trainer_state.json, lm-evaluation-harness results, or an output folder."""
+    """Test the curves in PATH: a table, a spreadsheet, JSON, a printed log, the logs of W&B,
+    TensorBoard, MLflow, a Trainer or lm-evaluation-harness, or a folder of any of these."""
     from probekit.commands import analysis
 
     with _plain_errors():

@@ -24,12 +24,19 @@ def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
     nearest = nearest or [each for each in spellings if name and name.lower() in each][:MOST_LISTED]
     if nearest:
         return f"did you mean {' or '.join(spellings[each] for each in nearest)}?"
-    listed = difflib.get_close_matches(name.lower(), spellings, MOST_LISTED, cutoff=0)
+    closest = difflib.get_close_matches(name.lower(), spellings, MOST_LISTED, cutoff=0)
     more = f", and {len(spellings) - MOST_LISTED:,} more" if len(spellings) > MOST_LISTED else ""
     return (
         otherwise
-        or f"choose from {', '.join(v for k, v in spellings.items() if k in listed)}{more}"
+        or f"choose from {', '.join(v for k, v in spellings.items() if k in closest)}{more}"
     )
+
+
+def listed(names: Iterable[str], most: int = MOST_LISTED) -> str:
+    """Some of `names`, and how many more there are."""
+    every = list(names)
+    more = f", and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + more
 
 
 @contextmanager

@@ -102,6 +102,8 @@ def _joined(runs: list[Measured], failed: list[Fault]) -> Evidence:
         {name: kind for part in parts for name, kind in part.kinds.items()},
         [fault for part in parts for fault in part.faults],
         list(dict.fromkeys(notes)),
+        {name: why for part in parts for name, why in part.untested.items()},
+        {name: error for part in parts for name, error in part.standard_errors.items()},
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from probekit.curves.cells import Cells
-from probekit.curves.reading import OWN_TABLE, read_curves
+from probekit.curves.formats.results import TABLE
+from probekit.curves.reading import read_curves
 from probekit.errors import ProbekitError, blaming
 from probekit.files import PathLike
 from probekit.report.drawing import drawn_files, figures_of
@@ -34,9 +35,7 @@ def _findings(folder: Path, record: dict[str, Any]) -> Findings:
         Analysis, given | {"capability": capability, "kind": summary.get("kind")}, RECORD_FILE
     )
     faults = [LeftOut(**fault) for fault in summary.get("faults", [])]
-    evidence = replace(
-        read_curves(folder / OWN_TABLE), faults=faults, notes=summary.get("notes", [])
-    )
+    evidence = replace(read_curves(folder / TABLE), faults=faults, notes=summary.get("notes", []))
     return find(evidence, settings)
 
 
@@ -47,7 +46,7 @@ def _sources(folder: Path, record: dict[str, Any], with_examples: bool) -> Sourc
         for name in files
         if name.endswith(STORY_SUFFIX)
     }
-    findings = _findings(folder, record) if OWN_TABLE in files else None
+    findings = _findings(folder, record) if TABLE in files else None
     sources = Sources(record, findings, stories, with_examples=with_examples)
     if "forecast.json" not in files:
         return sources

@@ -10,7 +10,7 @@ from probekit.stats.table import Values
 from probekit.steps import step_in
 
 from .columns import labelled
-from .numbers import Mark, as_floats, cleaned, marks_shown, parse
+from .numbers import Mark, as_floats, as_text, cleaned, is_failure, marks_shown, parse
 
 MAX_STEP = 2**53
 FORMULA_GUARD = r"^'(?=[=+\-@\t\r])"
@@ -53,7 +53,7 @@ class Cells:
             values = parse(text, self.marks, whole)
         unread = np.flatnonzero(np.isnan(values) & text.notna().to_numpy())
         if whole:
-            steps = [step_in(cell) for cell in self.frame[column].iloc[unread].astype(str)]
+            steps = [step_in(cell) for cell in self.frame[column].iloc[unread].map(str)]
             values[unread] = np.array(steps, float)
             unread = unread[np.isnan(values[unread])]
         elif len(unread) > text.count() / 2:
@@ -63,17 +63,32 @@ class Cells:
             raise ProbekitError(f'{self.place(unread[0], column)}: "{cell}" is not a number')
         return values
 
-    def steps(self, column: str) -> Values:
-        """Whole numbers, or NaN where the cell is empty."""
-        steps = self.numbers(column, whole=True)
+    def values(self, column: str) -> Values | None:
+        """As `numbers`, but infinite where a cell says NaN or infinity."""
+        values = self.numbers(column)
+        if values is None or self.is_plain(column):
+            return values
+        return np.where(is_failure(self.frame[column]), np.inf, values)
+
+    def steps(self, column: str, may_be_fractions: bool = False) -> Values:
+        """NaN where the cell is empty."""
+        # Among epochs, 1.250 is one and a quarter, and not a grouped thousand.
+        fractions = (
+            self.numbers(column) if may_be_fractions and self._has_fractions(column) else None
+        )
+        steps = self.numbers(column, whole=True) if fractions is None else fractions
         assert steps is not None
-        for row in np.flatnonzero((steps % 1 > 0) | (steps < 0) | (steps > MAX_STEP))[:1]:
+        is_fraction = (steps % 1 > 0) & (not may_be_fractions)
+        for row in np.flatnonzero(is_fraction | (steps < 0) | (steps > MAX_STEP))[:1]:
             raise ProbekitError(
                 f"{self.place(row, column)}: a step is a whole number from 0, not {steps[row]:g}; "
                 "name the step column with --step"
             )
         return steps
 
+    def _has_fractions(self, column: str) -> bool:
+        return self.is_plain(column) or bool(marks_shown(self.text(column)))
+
     def labels(self, column: str) -> "pd.Series[str]":
-        text = self.frame[column].astype("str").str.strip()
+        text = as_text(self.frame[column]).str.strip()
         return text.str.replace(FORMULA_GUARD, "", regex=True).fillna("")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from probekit.stats.kinds import SPLIT_WORDS
 from probekit.stats.table import words_of
 
 # In order of trust. W&B's `Step` and `_step` count its own calls, so a trainer's step comes first.
@@ -24,6 +25,17 @@ LABELS = {
     "metric": ("metric", "tag", "key", "variable", "signal"),
 }
 WANDB_BAND = ("__MIN", "__MAX")
+EPOCH_RANK = len(STEP_NAMES) - 1
+COUNTERS = {
+    *("epoch", "epochs", "step", "steps", "global step", "index", "unnamed 0", "hp metric"),
+    *("total flos", "num input tokens seen"),
+}
+SIZES = ("sample len", "sample count", "num samples", "n samples")
+TIMING = re.compile(
+    r"\b(runtime|timestamp|wall ?time|wall clock|throughput|elapsed|mfu|tflops|preparation time"
+    r"|(per|tokens|tok|samples|it|steps) (second|sec|s)|(step|iter|epoch|eval|data|batch) time$)\b"
+)
+TIME = re.compile(r"(relative )?(time|dt|duration)( (s|sec|seconds|ms|process|wall))?")
 PERCENT_UNIT = re.compile(r"\s*[(\[]?\s*%\s*[)\]]?$")
 
 
@@ -47,3 +59,16 @@ def is_label(name: str) -> bool:
 def labelled(names: Iterable[str], role: str) -> str | None:
     by_words = {spoken(name): name for name in names}
     return next((by_words[each] for each in LABELS[role] if each in by_words), None)
+
+
+def why_no_signal(metric: str) -> str | None:
+    """For a column that says how far or how fast training went, and nothing of the model."""
+    words = words_of(metric.rpartition("/")[2])
+    name, bare = " ".join(words), " ".join(word for word in words if word not in SPLIT_WORDS)
+    if step_rank(metric) is not None or {name, bare} & COUNTERS:
+        return "it only counts progress"
+    if name.endswith(SIZES):
+        return "the size of an evaluation"
+    if TIMING.search(" ".join(words_of(metric))) or TIME.fullmatch(bare):
+        return "a timing"
+    return None

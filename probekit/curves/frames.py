@@ -2,33 +2,53 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probekit.errors import ProbekitError, at, suggestion
+from probekit.errors import ProbekitError, at, listed, suggestion
 from probekit.stats.table import Values
 
 from .cells import Cells
-from .columns import COUNTER_RANK, LABELS, PERCENT_UNIT, WANDB_BAND, labelled, spoken, step_rank
-from .log import Log, Logged, is_bookkeeping
+from .columns import (
+    COUNTER_RANK,
+    EPOCH_RANK,
+    LABELS,
+    PERCENT_UNIT,
+    WANDB_BAND,
+    labelled,
+    spoken,
+    step_rank,
+    why_no_signal,
+)
+from .log import Logged, NotALog, Part, Remarks
+from .numbers import as_text
+from .side_by_side import chart_axis, is_wandb_chart, run_columns
 
 # Two series cover much the same steps. A restart covers only some again.
 SHARED_RANGE = 0.8
-SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average", "avg", "best", "max", "min")
+SUMMARY_ROWS = (
+    *("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "avg", "median"),
+    *("std", "best", "max", "min", "final", "last", "overall", "all", "summary"),
+)
 WANDB_NOTE = (
     "Steps are W&B's own counter, which is the training step only if you logged with step=. "
     "If you didn't, export your trainer's step too, such as train/global_step."
 )
 
 
-def _named_columns(frame: pd.DataFrame) -> pd.DataFrame:
+def _named_columns(frame: pd.DataFrame, remarks: Remarks) -> pd.DataFrame:
     if any(name not in (None, "line") for name in frame.index.names):
         frame = frame.reset_index(drop=any(name in frame for name in frame.index.names))
     frame = frame.set_axis([str(name).strip() for name in frame], axis=1)
-    frame = frame.loc[:, (frame.columns != "") & frame.notna().any().to_numpy()]
+    is_filled = frame.notna().any().to_numpy()
+    remarks.untested |= dict.fromkeys(filter(None, frame.columns[~is_filled]), "it is empty")
+    # The first may be the row's number, as pandas writes it.
+    for place in np.flatnonzero(is_filled & (frame.columns == "")):
+        remarks.untested |= {f"column {place + 1}": "it has no name"} if place else {}
+    frame = frame.loc[:, (frame.columns != "") & is_filled]
     for name, count in Counter(frame.columns).items():
         if count > 1:
             raise ProbekitError(f'{count} columns are named "{name}"; rename or remove one')
@@ -39,41 +59,48 @@ def _step_column(names: list[str], chosen: str | None) -> str:
     ranks = {name: rank for name in names if (rank := step_rank(name, chosen)) is not None}
     if not ranks:
         hint = suggestion(chosen or "step", names) if names else "the table has no rows"
-        raise ProbekitError(f"no column holds the step; name it with --step: {hint}")
+        raise NotALog(f"no column holds the step; name it with --step: {hint}")
     return min(ranks, key=ranks.__getitem__)
 
 
-def _data_rows(frame: pd.DataFrame, step: str) -> pd.DataFrame:
+def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame:
     """Without comments, repeats of the header, and totals."""
-    if frame[step].dtype.kind in "iuf":
-        return frame
-    words = frame[step].astype("str").str.strip().str.lower()
-    first = frame.iloc[:, 0]
-    skipped = words.isin([step.lower(), *SUMMARY_ROWS])
-    if first.dtype.kind not in "biuf":
-        lead = first.astype("str").str.strip().str.lower()
-        skipped |= lead.str.startswith("#") | (words.isna() & lead.isin(SUMMARY_ROWS))
-    return frame[~skipped] if skipped.any() else frame
+    skipped, is_summary = np.zeros((2, len(frame)), bool)
+    for name in dict.fromkeys([step, frame.columns[0], labelled(frame.columns, "run") or step]):
+        if frame[name].dtype.kind in "biuf":
+            continue
+        codes, cells = pd.factorize(as_text(frame[name]), use_na_sentinel=False)
+        words = pd.Series(cells).str.strip().str.lower()
+        # A run may be called "best", but then it has more than one row.
+        is_lone = (np.bincount(codes) == 1) | (name == step)
+        is_total = words.str.rstrip(":").isin(SUMMARY_ROWS).to_numpy()
+        is_summary |= is_total[codes] & (is_lone[codes] | frame[step].isna().to_numpy())
+        is_comment = words.str.startswith("#").to_numpy() & (frame[step].dtype.kind not in "iuf")
+        skipped |= (is_comment | (words == step.lower()).to_numpy() & (name == step))[codes]
+    if is_summary.any():
+        rows = listed(map(str, frame.index[is_summary]), 5)
+        remarks.notes.append(
+            f"Totals and summaries are left out: {frame.index.name or 'row'} {rows}."
+        )
+    return frame[~(skipped | is_summary)] if (skipped | is_summary).any() else frame
 
 
-def _wandb_panels(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """A chart's export has the x axis, and then a `run - metric` column for each line."""
-    shared = [name for name in frame.columns if " - " not in name]
-    panels: dict[str, dict[str, str]] = {}
-    for name in frame.columns:
-        run, dash, metric = name.rpartition(" - ")
-        if dash and not name.endswith(WANDB_BAND):
-            panels.setdefault(run, {})[name] = metric
-    for run, columns in panels.items():
-        own = [name for name in columns if columns[name] not in shared]
-        yield run, frame[shared + own].dropna(how="all", subset=own).rename(columns=columns)
-
-
-def _is_wandb_chart(names: list[str]) -> bool:
-    lines = [name for name in names if " - " in name]
-    return any(name.endswith(WANDB_BAND) for name in lines) or (
-        len(lines) == len(names) - 1 > 0 and step_rank(names[0]) is not None
-    )
+def _across_epochs(cells: Cells, steps: Values, groups: dict[Any, Any]) -> Values | None:
+    """The steps since the start, if the log counts them afresh in each epoch."""
+    name = next((name for name in cells.frame.columns if step_rank(name) == EPOCH_RANK), None)
+    if name is None or not any((np.diff(steps[rows]) < 0).any() for rows in groups.values()):
+        return None
+    if (epochs := cells.numbers(name)) is None:
+        return None
+    found = steps.copy()
+    for rows in groups.values():
+        own, turns = steps[rows], np.diff(epochs[rows])
+        if not ((turns >= 0).all() and ((np.diff(own) < 0) == (turns > 0)).all()):
+            return None
+        gaps = np.diff(own)[np.diff(own) > 0]
+        length = own.max() - own.min() + (np.median(gaps) // 1 if len(gaps) else 1)
+        found[rows] += length * np.append(0, np.cumsum(turns > 0))
+    return found
 
 
 def _groups(labels: dict[str, "pd.Series[str]"], rows: int) -> dict[Any, Any]:
@@ -87,7 +114,7 @@ def _groups(labels: dict[str, "pd.Series[str]"], rows: int) -> dict[Any, Any]:
 def _check_same_steps(cells: Cells, step: str, chosen: str | None, steps: Values) -> None:
     for name in cells.frame.columns:
         is_rival = name != step and step_rank(name, chosen) == step_rank(step, chosen)
-        if is_rival and (abs(cells.steps(name) - steps) > 0).any():
+        if is_rival and (abs(cells.steps(name, True) - steps) > 0).any():
             raise ProbekitError(f'"{step}" and "{name}" differ; choose one with --step')
 
 
@@ -167,61 +194,73 @@ def _has_percent_signs(cells: Cells, column: str) -> bool:
     return not cells.is_plain(column) and bool(cells.text(column).str.endswith("%").any())
 
 
-def _read(frame: pd.DataFrame, run: str, chosen: str | None, from_wandb: bool) -> Log:
-    names, log = list(frame.columns), Log()
+def _settings(cells: Cells, names: list[str], rows: np.ndarray) -> dict[str, str]:
+    """Those of the columns that have one value in all of `rows`."""
+    found = {name: cells.frame[name].iloc[rows].dropna().unique() for name in names}
+    return {name: str(values[0]).strip() for name, values in found.items() if len(values) == 1}
+
+
+def _read(
+    frame: pd.DataFrame, chosen: str | None, from_wandb: bool, remarks: Remarks
+) -> list[Part]:
+    names = list(frame.columns)
     step = _step_column(names, chosen)
-    cells = Cells(_data_rows(frame, step))
-    steps = cells.steps(step)
+    cells = Cells(_data_rows(frame, step, remarks))
+    steps = cells.steps(step, may_be_fractions=step_rank(step) in (None, EPOCH_RANK))
     _check_same_steps(cells, step, chosen, steps)
     if chosen is None and (step_rank(step) == COUNTER_RANK or (from_wandb and step == "Step")):
-        log.notes.append(WANDB_NOTE)
+        remarks.notes.append(WANDB_NOTE)
 
     roles, value = _roles(names)
     labels = {role: cells.labels(name) for role, name in roles.items()}
     for role in roles.keys() & {"run", "config"}:
         _check_spellings(roles[role], labels[role])
     others = [name for name in names if name not in (step, value, *roles.values())]
-    wide = [name for name in others if not is_bookkeeping(name) and step_rank(name) is None]
-    columns = {name: cells.numbers(name) for name in ([value] if value else wide)}
+    remarks.untested |= {name: why for name in others if (why := why_no_signal(name))}
+    wide = [name for name in others if not why_no_signal(name)]
+    columns = {name: cells.values(name) for name in ([value] if value else wide)}
     numeric = {name: values for name, values in columns.items() if values is not None}
-    if words := [name for name in columns if name not in numeric]:
-        log.notes.append(f"Columns that don't hold numbers are left out: {', '.join(words[:10])}.")
+    words = [name for name in wide if name not in numeric]
+    why = "it is not the column of values" if value else "it holds no numbers"
+    remarks.untested |= dict.fromkeys(words, why)
     lost = np.isnan(steps) & np.any([np.isfinite(values) for values in numeric.values()], axis=0)
     if lost.any():
         if not (from_wandb or "_step" in names):
             raise ProbekitError(f"{cells.place(int(lost.argmax()), step)}: values with no step")
-        log.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
+        remarks.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
 
     groups = {
         key: kept
         for key, rows in _groups(labels, len(steps)).items()
         if len(kept := rows[np.isfinite(steps[rows])])
     }
+    if (counted_on := _across_epochs(cells, steps, groups)) is not None:
+        steps = counted_on
+        remarks.notes.append(f'"{step}" starts again in each epoch, so it is counted on instead.')
     _check_one_series(cells, others, groups, steps)
     keys = [dict(zip(labels, key, strict=True)) for key in groups]
     # In our own table a seed is an SAE's. Anywhere else it tells runs apart.
     of_sae = "probe" in roles
-    curves = []
+    parts: dict[str, Part] = {}
+    curves: dict[str, list[tuple[str, Logged]]] = {}
     for key, name, rows in zip(keys, _run_names(keys, of_sae), groups.values(), strict=True):
         if "run" in roles and not key["run"]:
             raise ProbekitError(f"{cells.place(rows[0], roles['run'])}: the run has no name")
-        name = name or run
-        if key.get("config"):
-            log.configs[name] = key["config"]
-        own_steps = steps[rows].astype(np.int64)
+        if name not in parts:
+            settings = _settings(cells, words, rows)
+            parts[name] = Part([], name, "", key.get("config", ""), settings, is_whole=of_sae)
         for column, values in numeric.items():
             metric = key["metric"] if value else column
-            if value and not of_sae and is_bookkeeping(metric):
-                continue
             plain, own = PERCENT_UNIT.sub("", metric), values[rows]
             if plain != metric and not _has_percent_signs(cells, column):
                 own = own / 100
             with at(f'column "{roles.get("seed")}"'):
                 seed = _seed(key.get("seed", "")) if of_sae else None
-            curve = Logged(name, plain or metric, own_steps, own, key.get("probe") or None, seed)
-            curves.append((key.get("split", ""), curve))
-    log.curves += _told_apart(curves) if "split" in roles else [curve for _, curve in curves]
-    return log
+            curve = Logged(plain or metric, steps[rows], own, key.get("probe") or None, seed)
+            curves.setdefault(name, []).append((key.get("split", ""), curve))
+    for name, found in curves.items():
+        parts[name].curves = _told_apart(found) if "split" in roles else [c for _, c in found]
+    return list(parts.values())
 
 
 def _seed(text: str) -> int | None:
@@ -231,13 +270,20 @@ def _seed(text: str) -> int | None:
     return int(digits) if digits else None
 
 
-def read_frame(frame: pd.DataFrame, run: str, step: str | None) -> Log:
-    """`run` names the run if the table doesn't. `step` names the step's column."""
-    is_chart = _is_wandb_chart([str(name) for name in frame.columns if name != ""])
-    frame = _named_columns(frame)
-    if not is_chart:
-        return _read(frame, run, step, from_wandb=False)
-    log = Log()
-    for name, panel in _wandb_panels(frame):
-        log.extend(_read(panel, name, step, from_wandb=True))
-    return log
+def read_frame(frame: pd.DataFrame, step: str | None, remarks: Remarks) -> list[Part]:
+    """`step` names the step's column."""
+    is_chart = is_wandb_chart([str(name) for name in frame.columns if name != ""])
+    panels = run_columns([str(name).strip() for name in frame.columns if name != ""])
+    frame = _named_columns(frame, Remarks() if panels else remarks)
+    if not panels:
+        return _read(frame, step, False, remarks)
+    apart = {name for columns in panels.values() for name in columns}
+    shared = [name for name in frame.columns if name not in apart and not name.endswith(WANDB_BAND)]
+    parts = []
+    for run, columns in panels.items():
+        own = [name for name in columns if name in frame and columns[name] not in shared]
+        panel = frame[shared + own].dropna(how="all", subset=own).rename(columns=columns)
+        axis = chart_axis(list(panel.columns)) if is_chart else None
+        found = _read(panel, step or axis, is_chart, remarks) if own else [Part([])]
+        parts += [replace(part, label=f"{part.label} {run}".strip()) for part in found]
+    return parts

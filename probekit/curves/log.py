@@ -1,62 +1,141 @@
-"""What every reader gives: curves as they were logged."""
+"""What a reader is given, and what it gives back: curves as they were logged."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from probekit.stats.table import Steps, Values, words_of
+from probekit.errors import ProbekitError, blaming, listed
+from probekit.stats.table import Values
 
 MAX_VALUES = 100_000_000
 MAX_CURVES = 2_000_000
 MAX_METRICS = 5000
 MAX_BYTES = 2 * 10**9
-# They say how far or how fast training went, and nothing of the model.
-BOOKKEEPING = {
-    *("epoch", "epochs", "runtime", "timestamp", "time", "wall time", "walltime", "relative time"),
-    *("total flos", "samples per second", "steps per second", "num input tokens seen", "index"),
-    *("step", "steps", "global step", "unnamed 0", "hp metric", "train runtime"),
-}
+ENCODING = "utf-8-sig"
+
+
+class NotALog(ProbekitError):
+    """In a folder, such a file is named and left out. Given alone, it is an error."""
 
 
 class Logged(NamedTuple):
-    """One metric of one run, in the order in which it was written."""
+    """One metric, in the order in which it was written."""
 
-    run: str
     metric: str
-    steps: Steps
+    steps: Values
     values: Values
+    """NaN where the log has nothing, and infinite where it says NaN or infinity."""
     probe: str | None = None
     seed: int | None = None
+    fails_at: float | None = None
+    """Once it is in order: the step from which it has only NaN or infinity."""
+
+    def at(self, rows: np.ndarray | slice) -> "Logged":
+        return self._replace(steps=self.steps[rows], values=self.values[rows])
 
 
 @dataclass
-class Log:
-    curves: list[Logged] = field(default_factory=list)
-    configs: dict[str, str] = field(default_factory=dict)
+class Part:
+    """A run, or as much of one as a file or a column holds."""
+
+    curves: list[Logged]
+    label: str = ""
+    """What the log itself calls the run."""
+    place: str = ""
+    """Its file or folder, within the folder that was given."""
+    config: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Words that stay the same all through it, such as the optimizer's name."""
+    is_whole: bool = False
+    """Whether its reader knows that it continues no other part."""
+
+    @property
+    def name(self) -> str:
+        return "/".join(filter(None, [self.place, self.label]))
+
+
+@dataclass
+class Remarks:
+    """Readers add to these, so that nothing is left out without a word."""
+
     notes: list[str] = field(default_factory=list)
+    untested: dict[str, str] = field(default_factory=dict)
+    """Columns that are no curves, each with the reason."""
+    unread: dict[str, str] = field(default_factory=dict)
+    """Files that are no logs, each with the reason."""
+    failing: dict[str, bool] = field(default_factory=dict)
+    """The metrics that are NaN or infinite somewhere, in order."""
+    displaced: int = 0
+    """How many values gave way to others for the same steps."""
+    standard_errors: dict[str, float] = field(default_factory=dict)
 
-    def extend(self, other: "Log") -> None:
-        self.curves += other.curves
-        self.configs |= other.configs
-        self.notes += other.notes
+    def all_notes(self) -> list[str]:
+        notes, by_reason = list(self.notes), defaultdict(list)
+        if self.failing:
+            notes.append(
+                f"Values that are NaN or infinite are left out of {listed(self.failing, 5)}."
+            )
+        if self.displaced:
+            notes.append(
+                "Some steps were logged again, after a restart or after the end of training; "
+                f"{self.displaced:,} values are left out."
+            )
+        for name, why in self.unread.items():
+            by_reason[why].append(name)
+        notes += [f"Left out ({why}): {listed(names, 5)}." for why, names in by_reason.items()]
+        return list(dict.fromkeys(notes))
 
 
-def is_bookkeeping(metric: str) -> bool:
-    words = words_of(metric.rpartition("/")[2])
-    without_split = words[1:] if words[:1] in (["train"], ["eval"]) else words
-    return " ".join(words) in BOOKKEEPING or " ".join(without_split) in BOOKKEEPING
+@dataclass
+class LogFile:
+    path: Path
+    name: PurePath
+    """Its path within the folder that was given."""
+    step: str | None
+    """The step column that the user named."""
+    remarks: Remarks
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @property
+    def folder(self) -> str:
+        return "/".join(self.name.parent.parts)
+
+    def text(self) -> str:
+        try:
+            return self.path.read_text(ENCODING)
+        except UnicodeError:
+            raise ProbekitError("it is not UTF-8 text; save it as CSV UTF-8") from None
+
+    @cached_property
+    def json(self) -> Any:
+        with blaming(f"{self.path.name} is not valid JSON", NotALog):
+            return json.loads(self.path.read_text(ENCODING))
 
 
-def gathered(points: Iterable[tuple[str, str, int, float]]) -> Iterator[Logged]:
-    """From (run, metric, step, value), one at a time."""
-    found: dict[tuple[str, str], tuple[list[int], list[float]]] = {}
-    for run, metric, step, value in points:
-        if (curve := found.get((run, metric))) is None:
-            curve = found[run, metric] = [], []
+def as_logged(values: Iterable[float]) -> Values:
+    """Of values that were all written down, so that a NaN is no mere gap."""
+    numbers = np.array(values, np.float64)
+    return np.where(np.isfinite(numbers), numbers, np.inf)
+
+
+def gathered(points: Iterable[tuple[str, int, float]]) -> list[Logged]:
+    """From (metric, step, value), one at a time."""
+    found: dict[str, tuple[list[int], list[float]]] = {}
+    for metric, step, value in points:
+        if (curve := found.get(metric)) is None:
+            curve = found[metric] = [], []
         curve[0].append(step)
         curve[1].append(value)
-    for (run, metric), (steps, values) in found.items():
-        if not is_bookkeeping(metric):
-            yield Logged(run, metric, np.array(steps, np.int64), np.array(values, np.float64))
+    return [
+        Logged(metric, np.array(steps, np.float64), as_logged(values))
+        for metric, (steps, values) in found.items()
+    ]

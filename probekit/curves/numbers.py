@@ -1,6 +1,6 @@
 """Numbers as people type them: decimal commas, grouped thousands, percentages and `10k`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,12 @@ from probekit.stats.table import Values
 
 Mark = Literal[".", ","]
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "\u2013", "\u2014", "?")
-INFINITE = ("inf", "+inf", "-inf", "infinity", "-infinity", "#div/0!", "#num!")
+INFINITE = ("inf", "+inf", "-inf", "infinity", "-infinity", "-nan", "#div/0!", "#num!")
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 SPACERS = "[ \t\u00a0\u202f\u2009'\u2019_]"
 EXPONENTS = {"%": "e-2", "k": "e3", "m": "e6"}
 EVIDENCE_ROWS = 5000
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
 
 def _either_way(mark: str) -> str:
@@ -31,9 +32,19 @@ def as_floats(text: "pd.Series[str]") -> Values:
     return np.array(text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), np.float64)
 
 
+def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
+    """A missing cell stays missing, and tests of the text give plain booleans."""
+    return cells.astype(TEXT)
+
+
+def is_failure(cells: "pd.Series[str]") -> np.ndarray:
+    """Where a cell says NaN or infinity, as opposed to saying nothing."""
+    return as_text(cells).str.strip().str.lower().isin(["nan", *INFINITE]).to_numpy()
+
+
 def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
     """Lower case, without spacers, and missing where the cell says so."""
-    text = cells.astype("str").str.lower().str.replace(SPACERS, "", regex=True)
+    text = as_text(cells).str.lower().str.replace(SPACERS, "", regex=True)
     text = text.str.replace("\u2212", "-")
     return text.mask(text.isin(MISSING + INFINITE))
 

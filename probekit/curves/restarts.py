@@ -1,70 +1,131 @@
-"""Training that was stopped and resumed: steps that come again, and a folder for each try."""
+"""Steps that come again within one log: a restart, a reset counter, or a late evaluation."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 
 from probekit.errors import ProbekitError
+from probekit.stats.plateaus import noise_of
+from probekit.stats.table import Values
 
-from .log import Logged
+from .log import Logged, Part, Remarks
 
-# What a writer calls its folder when given no name. It makes a new one at each restart.
-UNNAMED = re.compile(r"(?:^|(?<=/))(?:[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*|version_\d+)")
-
-
-def _joined(parts: list[Logged]) -> Logged:
-    if len(parts) == 1:
-        return parts[0]
-    steps = np.concatenate([part.steps for part in parts])
-    return parts[0]._replace(steps=steps, values=np.concatenate([part.values for part in parts]))
+# A NaN in this share of the rows only fills those in which the metric was not measured.
+FILLER_SHARE = 0.2
+# A first try that got this far, beside the one after it, may well be a run of its own.
+WHOLE_RUN_SHARE = 0.8
 
 
-def joined_across_folders(curves: list[Logged]) -> list[Logged]:
-    """A folder that starts well into training continues the one before it. `curves` is in order."""
-    steps: dict[str, list[np.ndarray]] = {}
-    for curve in curves:
-        steps.setdefault(curve.run, []).append(curve.steps[:2])
-    names, latest = {}, dict[str, tuple[str, int]]()
-    for run, own in steps.items():
-        if UNNAMED.search(run):
-            opening, place = np.unique(np.concatenate(own))[:2], UNNAMED.sub("", run)
-            name, began = latest.get(place, (run, opening[0]))
-            # A fresh run logs first within about one interval of step 0.
-            continues = opening[0] > began and opening[0] > opening[-1] - opening[0]
-            latest[place] = (name, began) if continues else (run, opening[0])
-            names[run] = latest[place][0]
-    parts: dict[tuple[object, ...], list[Logged]] = {}
-    for curve in curves:
-        curve = curve._replace(run=names.get(curve.run, curve.run))
-        parts.setdefault((curve.run, curve.metric, curve.probe, curve.seed), []).append(curve)
-    return [_joined(each) for each in parts.values()]
+def _finite(curve: Logged) -> tuple[Logged, bool]:
+    """Oldest first, with only its numbers; and whether any were NaN or infinite."""
+    if np.sign(np.diff(curve.steps)).sum() < 0:
+        curve = curve.at(slice(None, None, -1))
+    known, failed = np.isfinite(curve.values), np.isinf(curve.values)
+    if not known.any() or not failed.any():
+        return curve.at(known), False
+    last = np.flatnonzero(known)[-1]
+    if failed[:last].sum() > FILLER_SHARE * (failed | known)[:last].sum():
+        return curve.at(known), False
+    after = curve.steps[last:][failed[last:] & (curve.steps[last:] > curve.steps[last])]
+    return curve.at(known)._replace(fails_at=after[0] if len(after) else None), True
 
 
-def in_order(curve: Logged) -> tuple[Logged, int]:
-    """One value for each step, ascending; and how many values a later one displaced."""
-    known = np.isfinite(curve.values)
-    steps, values = curve.steps[known], curve.values[known]
-    moves = np.sign(np.diff(steps))
-    if moves.sum() < 0:
-        steps, values, moves = steps[::-1], values[::-1], -moves[::-1]
-    if (moves > 0).all():
-        return curve._replace(steps=steps, values=values), 0
+def _is_clear(curve: Logged) -> bool:
+    return bool((np.diff(curve.steps) > 0).all())
+
+
+def _starts_again(curve: Logged) -> np.ndarray:
+    """The rows at which the steps return to the first, and then run on."""
+    steps = curve.steps
+    is_back = (steps[1:-1] < steps[1:2]) & (steps[:-2] > steps[1:-1])
+    return np.flatnonzero(is_back & (steps[2:] > steps[1:-1]) & (steps[2:] <= steps[:-2])) + 1
+
+
+def _carries_on(values: Values, row: int) -> int:
+    """1 if from `row` they go on from where they were, -1 if from where they began, or else 0."""
+    first, last, new = values[[0, row - 1, row]]
+    if abs(last - first) <= 4 * noise_of(values[:row]):
+        return 0
+    return int(3 * abs(new - last) < abs(new - first)) - int(3 * abs(new - first) < abs(new - last))
+
+
+def _counted_on(curves: list[Logged], remarks: Remarks) -> list[Logged]:
+    """Calling `fit` again resets the counter but not the model, whose curves then go on."""
+    rows = [_starts_again(curve) for curve in curves]
+    densest = max(range(len(curves)), key=lambda each: (len(rows[each]), len(curves[each].steps)))
+    steps, resets = curves[densest].steps, rows[densest]
+    if not len(resets) or (np.diff(steps) < 0).sum() > len(resets):
+        return curves
+    in_step = [each for each, own in enumerate(rows) if len(own) == len(resets)]
+    votes = [[_carries_on(curves[each].values, row) for row in rows[each]] for each in in_step]
+    if (np.sum(votes, axis=0) <= 0).any():
+        return curves
+    if any(0 < len(own) < len(resets) for own in rows):
+        raise ProbekitError(
+            "its steps start again, but not for all curves alike; log a global step"
+        )
+    lengths = steps[resets - 1] - steps[resets] + steps[resets + 1] - steps[resets]
+    offsets = np.append(0, np.cumsum(lengths))
+    remarks.notes.append(
+        f"The steps start again after {steps[resets[0] - 1]:,.10g} while the curves go on, so they "
+        "are counted on from there."
+    )
+    passes = [
+        np.searchsorted(own, np.arange(len(c.steps)), "right")
+        for c, own in zip(curves, rows, strict=True)
+    ]
+    return [c._replace(steps=c.steps + offsets[own]) for c, own in zip(curves, passes, strict=True)]
+
+
+def _latest_pass(curve: Logged, has_restarted: bool) -> Logged:
+    """One value for each step, ascending."""
+    steps, values = curve.steps, curve.values
     order = np.argsort(steps, kind="stable")
     repeated = np.diff(steps[order]) == 0
     clashes = np.unique(steps[order][1:][repeated & (np.diff(values[order]) != 0)])
     kept = order[np.append(~repeated, True)]
-    if not len(clashes):
-        return curve._replace(steps=steps[kept], values=values[kept]), 0
+    moves = np.sign(np.diff(steps))
+    # Two passes that share no step still show, if in order of step they would zigzag.
+    if not len(clashes) and abs(np.diff(values[kept])).sum() <= 2 * abs(np.diff(values)).sum():
+        return curve.at(kept)
     # After a restart, steps run on from an earlier one. Any other repeat has no clear winner.
     twice = repeated.sum() >= len(kept) > 2 and len(clashes) > len(kept) / 2
     if twice or (moves < 0).sum() > max(2, len(moves) / 4):
         raise ProbekitError(
-            f'"{curve.metric}" has several values at step {clashes[0]:,} and others, in no '
-            "order that a restart explains; if these are several runs, add a run column"
+            f'"{curve.metric}" has several values at the same steps, in no order that a restart '
+            "explains; if these are several runs, add a run column"
         )
-    # One row out of place, such as a final evaluation logged at step 0, is no restart.
-    beyond = np.iinfo(np.int64).max
-    stray = np.append(False, (moves < 0) & (np.append(steps[2:], beyond) > steps[:-1]))
-    own = np.where(stray, beyond, steps)
-    kept = np.flatnonzero(own < np.append(np.minimum.accumulate(own[::-1])[::-1][1:], beyond))
-    return curve._replace(steps=steps[kept], values=values[kept]), len(steps) - len(kept)
+    for row in _starts_again(curve)[-1:]:
+        if steps[:row].max() - steps[0] > WHOLE_RUN_SHARE * (steps[row:].max() - steps[0]):
+            raise ProbekitError(
+                f'"{curve.metric}" reaches step {steps[:row].max():,.10g} and then starts again '
+                f"from {steps[row]:,.10g}. If these are two runs, add a run column or save them "
+                "apart; if one, count its steps on, or remove the rows of the abandoned try"
+            )
+    # After training, scripts evaluate the best checkpoint again, at the last step or at its own.
+    if not has_restarted:
+        curve = curve.at(slice(int(steps.argmax()) + 1))
+    steps, moves = curve.steps, np.sign(np.diff(curve.steps))
+    # One row out of place, such as a test logged at step 0, is no restart.
+    stray = np.append(False, (moves < 0) & (np.append(steps[2:], -np.inf) > steps[:-1]))
+    own = np.where(stray, np.inf, steps)
+    return curve.at(own < np.append(np.minimum.accumulate(own[::-1])[::-1][1:], np.inf))
+
+
+def in_order(part: Part, remarks: Remarks) -> Part:
+    """With one finite value for each step of each curve, ascending."""
+    found = [_finite(curve) for curve in part.curves]
+    curves = [curve for curve, _ in found if len(curve.steps)]
+    remarks.failing |= {curve.metric: True for curve, has_failed in found if has_failed}
+    remarks.untested |= {c.metric: "it has no numbers" for c, _ in found if not len(c.steps)}
+    if all(map(_is_clear, curves)):
+        return replace(part, curves=curves)
+    curves = _counted_on(curves, remarks)
+    # A restart that hasn't yet caught up shows in the densest curve, over more than one step.
+    densest = max(curves, key=lambda curve: len(np.unique(curve.steps)))
+    has_restarted = len(np.unique(densest.steps[densest.steps.argmax() + 1 :])) > 1
+    ordered = [c if _is_clear(c) else _latest_pass(c, has_restarted) for c in curves]
+    remarks.displaced += sum(
+        len(a.steps) - len(b.steps) for a, b in zip(curves, ordered, strict=True)
+    )
+    return replace(part, curves=ordered)

@@ -1,50 +1,152 @@
 """From curves as they were logged to the one tidy table."""
 
+import re
+from collections import defaultdict
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, at, listed
+from probekit.stats.configurations import is_identity, is_shared, refined
 from probekit.stats.findings import Evidence
+from probekit.stats.kinds import is_loss
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
-from probekit.stats.table import is_loss
+from probekit.stats.table import Values
 
-from .log import MAX_CURVES, MAX_METRICS, MAX_VALUES, Log
-from .restarts import in_order, joined_across_folders
+from .columns import why_no_signal
+from .divergence import diverged_at
+from .log import MAX_CURVES, MAX_METRICS, MAX_VALUES, Logged, Part, Remarks
+from .restarts import in_order
+from .runs import runs_in
+
+STANDARD_ERROR = re.compile(r"[_ ]stderr(?=,|$)", re.IGNORECASE)
+FRACTIONS = {1000: "thousandths", 1_000_000: "millionths"}
 
 
-def evidence_of(log: Log) -> Evidence:
-    metrics = {curve.metric for curve in log.curves}
+def _check_size(parts: list[Part]) -> None:
+    curves = [curve for part in parts for curve in part.curves]
     for count, limit, what in (
-        (len(metrics), MAX_METRICS, "metrics"),
-        (len(log.curves), MAX_CURVES, "curves"),
-        (sum(len(curve.steps) for curve in log.curves), MAX_VALUES, "values"),
+        (len({curve.metric for curve in curves}), MAX_METRICS, "metrics"),
+        (len(curves), MAX_CURVES, "curves"),
+        (sum(len(curve.steps) for curve in curves), MAX_VALUES, "values"),
     ):
         if count > limit:
             raise ProbekitError(f"there are {count:,} {what}, and the limit is {limit:,}")
-    ordered = [in_order(curve) for curve in joined_across_folders(log.curves)]
-    curves, notes = [curve for curve, _ in ordered if len(curve.steps)], list(log.notes)
-    if not curves:
-        raise ProbekitError("there are no numbers to analyse")
-    if displaced := sum(count for _, count in ordered):
-        notes.append(
-            f"Some steps were logged again, as after a restart; {displaced:,} values are left out."
+
+
+def _only_signals(parts: list[Part], remarks: Remarks) -> list[Part]:
+    """Without timings and counters, and with standard errors set aside for the event rule."""
+    metrics = dict.fromkeys(c.metric for part in parts for c in part.curves if c.probe is None)
+    reasons = {metric: why for metric in metrics if (why := why_no_signal(metric))}
+    errors: dict[str, list[Values]] = {
+        metric: [] for metric in metrics if STANDARD_ERROR.search(metric)
+    }
+    for curve in (curve for part in parts for curve in part.curves if curve.metric in errors):
+        errors[curve.metric].append(curve.values[np.isfinite(curve.values)])
+    for metric, found in errors.items():
+        if len(values := np.concatenate(found)):
+            remarks.standard_errors[STANDARD_ERROR.sub("", metric)] = float(np.median(values))
+    remarks.untested |= reasons | dict.fromkeys(errors, "a standard error")
+    return [
+        replace(
+            part,
+            curves=[c for c in part.curves if c.metric not in reasons and c.metric not in errors],
         )
+        for part in parts
+    ]
+
+
+def _until_divergence(runs: dict[str, Part], remarks: Remarks) -> list[tuple[str, Logged]]:
+    found, diverged = [], []
+    for run, part in runs.items():
+        if (step := diverged_at(part.curves)) is None:
+            found += [(run, curve) for curve in part.curves]
+            continue
+        diverged.append(f"step {step:,.10g}" + f" in {run}" * (len(runs) > 1))
+        for curve in part.curves:
+            if (rows := curve.steps < step).any():
+                found.append((run, curve.at(rows)))
+    if diverged:
+        remarks.notes.append(
+            f"Training diverged at {listed(diverged)}: its loss or gradient is NaN from there on, "
+            "so the later rows are left out."
+        )
+    return found
+
+
+def _whole_steps(curves: list[Logged], remarks: Remarks) -> np.ndarray:
+    """A step is a whole number, so fractions of an epoch are counted in a smaller unit."""
+    steps = np.concatenate([curve.steps for curve in curves])
+    if (steps % 1).any():
+        closest = min(np.diff(curve.steps).min(initial=1) for curve in curves)
+        scale = next((scale for scale in FRACTIONS if closest * scale > 1 - 1e-6), None)
+        if scale is None:
+            raise ProbekitError(
+                f"two steps are only {closest:g} apart; name another column with --step"
+            )
+        remarks.notes.append(
+            f"The log has fractions for steps, so steps are counted in {FRACTIONS[scale]}: "
+            f"step {scale:,} here is the log's 1."
+        )
+        steps = (steps * scale).round()
+    return steps.astype(np.int64)
+
+
+def _configs(runs: dict[str, Part], remarks: Remarks) -> dict[str, str]:
+    """As the log names them, and split by any words that some runs share and others don't."""
+    columns: dict[str, dict[str, str]] = defaultdict(dict)
+    for run, part in runs.items():
+        for column, value in part.settings.items():
+            columns[column][run] = value
+    shared = {
+        c: values for c, values in columns.items() if is_shared(values) and not is_identity(c)
+    }
+    configs, used = refined({run: part.config for run, part in runs.items() if part.config}, shared)
+    if used:
+        remarks.notes.append(f"Runs are grouped into configurations by {listed(used)}.")
+        remarks.untested |= dict.fromkeys(used, "a setting, the same all through a run")
+    return configs
+
+
+def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> Evidence:
+    """`default` names a run that nothing else does."""
+    _check_size(parts)
+    ordered = []
+    for part in _only_signals(parts, remarks):
+        with at(part.name, ": " * bool(part.name)):
+            part = in_order(part, remarks)
+        if part.curves:
+            ordered.append(part)
+        else:
+            remarks.unread[part.name or default] = "it has no numbers"
+    if not ordered:
+        raise ProbekitError("there are no numbers to analyse")
+    runs = runs_in(ordered, default, remarks)
+    names, curves = zip(*_until_divergence(runs, remarks), strict=True)
+    by_metric = defaultdict(list)
+    for curve in curves:
+        by_metric[curve.metric].append(curve.values)
+    probes = {m: MODEL_PROBE if is_loss(m, own) else PLAIN_PROBE for m, own in by_metric.items()}
     sizes = [len(curve.steps) for curve in curves]
-    probes = {metric: MODEL_PROBE if is_loss(metric) else PLAIN_PROBE for metric in metrics}
 
     def repeated(labels: list[str]) -> pd.Categorical:
-        codes, names = pd.factorize(np.array(labels, object))
-        return pd.Categorical.from_codes(np.repeat(codes.astype(np.int32), sizes), pd.Index(names))
+        codes, unique = pd.factorize(np.array(labels, object))
+        return pd.Categorical.from_codes(np.repeat(codes.astype(np.int32), sizes), pd.Index(unique))
 
-    seeds = pd.array([curve.seed for curve in curves], "Int64")
     columns = {
-        "run": repeated([curve.run for curve in curves]),
-        "step": np.concatenate([curve.steps for curve in curves]),
+        "run": repeated(list(names)),
+        "step": _whole_steps(list(curves), remarks),
         "probe": repeated([curve.probe or probes[curve.metric] for curve in curves]),
-        "seed": seeds.repeat(sizes),
+        "seed": pd.array([curve.seed for curve in curves], "Int64").repeat(sizes),
         "metric": repeated([curve.metric for curve in curves]),
         "value": np.concatenate([curve.values for curve in curves]),
     }
+    configs = _configs(runs, remarks)
     return Evidence(
-        pd.DataFrame(columns, copy=False), log.configs, notes=list(dict.fromkeys(notes))
+        pd.DataFrame(columns, copy=False),
+        configs,
+        notes=remarks.all_notes(),
+        untested={name: why for name, why in remarks.untested.items() if name not in by_metric},
+        standard_errors=remarks.standard_errors,
     )

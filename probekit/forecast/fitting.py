@@ -15,7 +15,8 @@ import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
 from probekit.stats.findings import Evidence, Question, question_of
-from probekit.stats.outcomes import Outcome, curves_of, rising_levels, unit_of
+from probekit.stats.kinds import unit_of
+from probekit.stats.outcomes import Outcome, curves_of, rising_levels
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
 from probekit.stats.table import Name, Traces, Values
 
@@ -86,7 +87,7 @@ class Study:
                 f"{question.target}"
             )
         target = question.target
-        self.unit = unit_of((traces[target] for traces in self.runs), question.kind)
+        self.unit = unit_of([traces[target].mean for traces in self.runs], question.kind)
         for traces in self.runs:
             traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
         others = [

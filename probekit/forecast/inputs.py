@@ -7,7 +7,8 @@ from pydantic import NonNegativeFloat
 
 from probekit.settings import Settings
 from probekit.stats.history import readings
-from probekit.stats.table import Name, Traces, Values, is_loss
+from probekit.stats.kinds import is_named_loss
+from probekit.stats.table import Name, Traces, Values
 
 READINGS = ("level", "trend", "recent_trend")
 LEVEL_SHARE, RECENT_SHARE = 0.05, 0.15
@@ -48,7 +49,7 @@ def curve_of(name: Name, runs: list[Traces]) -> Curve:
     return Curve(
         probe=name.probe,
         metric=name.metric,
-        logarithmic=is_loss(name.metric) and bool(values.min() > 0),
+        logarithmic=is_named_loss(name.metric) and bool(values.min() > 0),
         resolution=RESOLUTION_SHARE * float(np.ptp(np.quantile(values, [0.05, 0.95]))),
         optional=len(present) < len(runs),
     )

@@ -168,6 +168,8 @@ def _evidence(
         dict(opened.run.capabilities),
         [LeftOut(name, step, reason) for step, reason in screened.faults.items()],
         notes,
+        log.untested if log else {},
+        log.standard_errors if log else {},
     )
 
 

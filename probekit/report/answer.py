@@ -7,7 +7,15 @@ from probekit.stats.findings import Findings
 from probekit.stats.settings import SHUFFLE
 from probekit.stats.verdict import Judgement
 
-from .wording import capability_lines, counted, reason_for, sae_probes, strongest, typical_values
+from .wording import (
+    capability_lines,
+    counted,
+    input_notes,
+    reason_for,
+    sae_probes,
+    strongest,
+    typical_values,
+)
 
 LEADERS = 5
 POOR_SHARE = 0.5
@@ -110,5 +118,5 @@ def answer_of(findings: Findings, has_forecaster: bool = False) -> Answer:
         [_leader(each, is_study) for each in leaders[:LEADERS]],
         reason_for(findings),
         WATCH if has_forecaster else _next_step(findings),
-        [*faults, *sae_warnings(findings), *evidence.notes],
+        [*faults, *sae_warnings(findings), *input_notes(findings)],
     )

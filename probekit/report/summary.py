@@ -59,7 +59,7 @@ def signals_table(findings: Findings) -> pd.DataFrame:
         "enough_runs": "Int64",
     }
     numbers = dict.fromkeys(
-        set(columns) - {"name", "verdict", "reading", "is_echo", *kinds}, "float64"
+        set(columns) - {"name", "verdict", "reading", "is_echo", "rescales", *kinds}, "float64"
     )
     return pd.DataFrame(_signals(findings), columns=columns).astype(kinds | numbers)
 
@@ -96,4 +96,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "signals": _signals(findings),
         "faults": [fault._asdict() for fault in findings.evidence.faults],
         "notes": list(findings.evidence.notes),
+        "standard_errors": dict(findings.evidence.standard_errors),
+        "untested": findings.untested,
+        "copies": findings.question.copies if findings.question else {},
     } | ({"phases": phases} if phases else {})

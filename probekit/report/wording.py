@@ -1,12 +1,12 @@
 """Findings in plain words."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 
-from probekit.errors import printable
+from probekit.errors import listed, printable
 from probekit.stats.events import Event
 from probekit.stats.findings import Findings, Question
 from probekit.stats.leadlag import PAPERS_BAR
@@ -40,13 +40,19 @@ def _untested_reason(findings: Findings) -> str:
             "logged curve or a function, and name that in analysis.capability."
         )
     rule = findings.settings.rule
-    hold = getattr(findings.settings, rule).hold
-    if findings.verdict == "no_emergence":
-        return f"By the {rule} rule the capability did not emerge, so no signal could lead it."
-    return (
-        "Emergence can't be judged: the checkpoints must start before the rise, and show it for "
-        f"{hold} in a row. If training stops as soon as it succeeds, set {rule}.hold to 1."
+    events = {run: by_rule[rule] for run, by_rule in findings.events.items()}
+    is_clear = findings.verdict == "no_emergence"
+    run = max(events, key=lambda run: (events[run].ends_rising, events[run].judged == is_clear))
+    why = f"in {run}, for one, " * (len(events) > 1) + str(events[run].reason)
+    if is_clear:
+        return (
+            f"By the {rule} rule the capability did not emerge: {why}. So no signal could lead it."
+        )
+    advice = (
+        " If training stops as soon as it succeeds, give analyze --hold 1, or give run "
+        f"--set analysis.{rule}.hold=1."
     )
+    return f"Emergence can't be judged: {why}." + advice * events[run].ends_rising
 
 
 def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
@@ -85,11 +91,7 @@ def reason_for(findings: Findings) -> str:
             f"told by {known}."
         ]
     if ruled_out := by_verdict["not_predictive"]:
-        kind = (
-            "between changes, which a slow drift needn't show"
-            if is_one
-            else "of ranks, pooled over configurations"
-        )
+        kind = "between changes, in a signal that was still until then" if is_one else "of ranks"
         parts.append(f"For {ruled_out:,} of {total:,}, a useful correlation ({kind}) is ruled out.")
     if undecided := [each for each in findings.judgements if each.verdict == "cannot_tell"]:
         parts.append(f"For {len(undecided):,} of {total:,}, the data can't tell.")
@@ -101,12 +103,19 @@ def reason_for(findings: Findings) -> str:
 
 def _event_line(rule: str, event: Event) -> str:
     if event.step is None:
-        outcome = "finds no event" if event.judged else "has too little to go on"
-        return f"  the {rule} rule {outcome}"
-    what = "jumped" if event.level is None else f"passed {event.level:.3g} for good"
-    return (
+        outcome = "finds no event" if event.judged else "can't judge it"
+        return f"  the {rule} rule {outcome}: {event.reason}"
+    what = "jumped" if event.level is None else f"passed {event.level:.3g}"
+    line = (
         f"  by the {rule} rule it {what} between steps {event.previous_step:,} and {event.step:,}"
     )
+    if event.plateau is not None:
+        line += f", from {event.plateau:.3g}, in a change that took {event.width:,.0f} steps"
+    if event.collapse_step is not None:
+        recovery = f"recovered at step {event.recovery_step or 0:,}"
+        line += f"; it collapsed at step {event.collapse_step:,}, and "
+        line += "did not recover" if event.recovery_step is None else recovery
+    return line
 
 
 def phase_ends(phases: Phases) -> str:
@@ -123,13 +132,46 @@ def _study_lines(findings: Findings, question: Question) -> list[str]:
     if steps:
         line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
     line += next((f", passing {e.level:.3g}" for e in events if e.level is not None), "")
-    censored = sum(event.judged and event.step is None for event in events) if steps else 0
+    by_run = dict(zip(question.events, events, strict=True))
     others = {
-        "had no event, and are kept as censored": censored,
-        "start too late or end too soon to be judged": sum(not event.judged for event in events),
-        "lack this capability, and are left out": len(findings.evidence.runs) - len(events),
+        "collapsed after the event": [r for r, e in by_run.items() if e.collapse_step is not None],
+        "had no event, and are kept as censored": [
+            run for run, event in by_run.items() if steps and event.judged and event.step is None
+        ],
+        "start too late or end too soon to be judged": [
+            r for r, e in by_run.items() if not e.judged
+        ],
     }
-    return [line, *(f"  {count:,} {words}" for words, count in others.items() if count)]
+    named = (
+        f"  {len(runs):,} {words}: {listed(runs, 3)}" for words, runs in others.items() if runs
+    )
+    return [line, *named]
+
+
+def input_notes(findings: Findings) -> list[str]:
+    """How the input was read, and all of it that was left out of the tests."""
+    notes, question = list(findings.evidence.notes), findings.question
+    by_reason = defaultdict(list)
+    for name, reason in findings.untested.items():
+        by_reason[reason].append(name)
+    notes += [f"Not tested ({why}): {listed(names, LISTED)}." for why, names in by_reason.items()]
+    if question is None:
+        return notes
+    runs, target = findings.evidence.runs, question.target
+    if question.copies:
+        pairs = (f"{copy} repeats {original}" for copy, original in question.copies.items())
+        notes.append(f"Copies of a run are counted once: {listed(pairs, LISTED)}.")
+    if lacking := [run for run, traces in runs.items() if target not in traces]:
+        notes.append(f"Runs that have no {target} are left out: {listed(lacking, LISTED)}.")
+    if any(
+        len(own[target].steps) < len(runs[run][target].steps) for run, own in question.runs.items()
+    ):
+        notes.append(f"{target} is repeated between evaluations, so only the evaluations count.")
+    return notes + [
+        f"{each.name} is only {each.rescales} on another scale, so it can't lead."
+        for each in findings.judgements
+        if each.rescales
+    ]
 
 
 def capability_lines(findings: Findings, question: Question) -> list[str]:
@@ -234,7 +276,7 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
     if evidence.faults:
         lines.append(f"Left out as faulty: {counted(len(evidence.faults), 'checkpoint')}")
         lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in evidence.faults]
-    lines += [f"Note: {note}" for note in evidence.notes]
+    lines += [f"Note: {note}" for note in input_notes(findings)]
     if findings.question:
         lines += capability_lines(findings, findings.question)
     if tested := strongest(findings):

@@ -1,36 +1,64 @@
 """The two rules that say whether, and when, a capability emerged."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
+from .plateaus import Plateau, before_largest_rise, noise_of, plateaus_of, sustained
 from .settings import CapabilityKind, Jump, Threshold
-from .table import Values
+from .table import Steps, Values
 
-# The first value alone may be three deviations low, and the noise is itself an estimate.
+# The best that noise sustains is well above its mean, and the noise is itself an estimate.
 NOISE_DEVIATIONS = 6
-# A loss spike is forgiven if it is this short beside the time that the level was already held.
-FORGIVEN_SHARE = 0.25
-MAD_TO_DEVIATION = 1.4826
+# A curve that only hovers about the level has not passed it.
+CLEAR_DEVIATIONS = 1
+# Unless `min_gain` is set, an accuracy must make this share of the way to a perfect score. It must
+# also gain `LEAST_GAIN`, which for any other curve is a share of its size.
+SHARE_OF_THE_WAY, LEAST_GAIN = 0.1, 0.05
+# A score at chance on few examples drifts further than its changes suggest. So a gain of under
+# twice the least needs twice the deviations.
+SMALL_GAIN = 2
+# Three standard errors of the difference between two values.
+STANDARD_ERRORS = 3 * 2**0.5
+# Guessing among two answers gives this, give or take.
+HIGHEST_CHANCE = 0.55
+# A run that starts this far from a study's usual plateau towards its best has already emerged.
+EMERGED_SHARE = 0.75
 # Keeps 0.3 - 0.1 from falling short of 0.2.
 ROUNDING = 1e-9
+# A value at the level passes it, even if it was saved in single precision.
+SINGLE_PRECISION = 1e-6
 
 
 @dataclass(frozen=True)
 class Curve:
     """A capability at increasing steps, which need not be evenly spaced."""
 
-    steps: NDArray[np.int64]
+    steps: Steps
     values: Values
     kind: CapabilityKind
     unit: int = 1
     """100 for an accuracy in percent."""
+    is_perplexity: bool = False
+    """Then it is judged by its logarithm, which is the loss."""
+    standard_error: float = 0
+    """Of one value, from the examples that it was scored on; 0 if unknown."""
 
     @property
     def sign(self) -> int:
         return -1 if self.kind == "loss" else 1
+
+    @property
+    def heights(self) -> Values:
+        """On the scale that it is judged on, where higher is better."""
+        return self.sign * (np.log(self.values) if self.is_perplexity else self.values)
+
+    def height_of(self, value: float) -> float:
+        return self.sign * float(np.log(value) if self.is_perplexity else value)
+
+    def value_at(self, height: float) -> float:
+        return float(np.exp(self.sign * height) if self.is_perplexity else self.sign * height)
 
 
 @dataclass(frozen=True)
@@ -48,97 +76,202 @@ class Event:
     """False where the series is too short, starts too late or ends too soon to say."""
     starts_late: bool = False
     ends_rising: bool = False
+    plateau: float | None = None
+    """What the capability rose from."""
+    collapse_step: int | None = None
+    """The first later checkpoint from which it stayed nearer the plateau than the level."""
+    recovery_step: int | None = None
+    """The first after that from which it stayed past the level again."""
+    reason: str | None = None
+    """Why there is no event."""
 
 
 def jump_event(curve: Curve, rule: Jump) -> Event:
     """The earliest i with aᵢ − aᵢ₋₁ ≥ size and |aₖ − aᵢ| ≤ tolerance for the next `hold` k."""
-    a = curve.sign * curve.values / curve.unit
-    for i in np.flatnonzero(np.diff(a) >= rule.size - ROUNDING) + 1:
+    a = curve.heights / curve.unit
+    jumps = np.flatnonzero(np.diff(a) >= rule.size - ROUNDING) + 1
+    for i in jumps:
         following = a[i + 1 : i + 1 + rule.hold]
         if (abs(following - a[i]) <= rule.tolerance + ROUNDING).all():
             if len(following) < rule.hold:
-                return Event(judged=False, ends_rising=True)
+                reason = (
+                    f"it jumps at step {curve.steps[i]:,}, too near the end to show that it holds"
+                )
+                return Event(judged=False, ends_rising=True, reason=reason)
             return Event(int(curve.steps[i]), int(curve.steps[i - 1]))
-    return Event(judged=len(a) >= rule.hold + 2)
+    if len(a) < rule.hold + 2:
+        return _too_short(curve, rule.hold + 2)
+    if len(jumps):
+        return Event(reason=f"it stays within {rule.tolerance:g} after none of its jumps")
+    return Event(reason=f"it never improves by {rule.size:g} from one checkpoint to the next")
 
 
-def _noise(values: Values) -> float:
-    """One value's deviation, from the differences' median size, which ignores a jump or a trend."""
-    changes = np.diff(values)
-    return float(MAD_TO_DEVIATION * np.median(abs(changes - np.median(changes))) / np.sqrt(2))
+def _too_short(curve: Curve, needed: int) -> Event:
+    reason = f"the rule needs {needed} checkpoints, and it has {len(curve.steps)}"
+    return Event(judged=False, reason=reason)
 
 
-def _crossing(steps: NDArray[np.int64], a: Values, after: int, level: float) -> float:
-    """The step at which `a` passes `level`, between index `after - 1` and `after`."""
-    return float(np.interp(level, a[after - 1 : after + 1], steps[after - 1 : after + 1]))
+class Rise(NamedTuple):
+    """A curve's own largest rise, in heights."""
+
+    plateaus: list[Plateau]
+    plateau: Plateau
+    """The one before that rise."""
+    best: float
+    noise: float
 
 
-def _width(curve: Curve, a: Values, event: int, best: float) -> float:
-    low, high = a[0] + np.array([0.1, 0.9]) * (best - a[0])
-    top = event + int(np.argmax(a[event:] >= high))
-    foot = int(np.flatnonzero(a[:event] < low)[-1]) + 1
-    top = int(np.flatnonzero(a[:top] < high)[-1]) + 1
-    return _crossing(curve.steps, a, top, high) - _crossing(curve.steps, a, foot, low)
+def _least_gain(curve: Curve, rule: Threshold, plateau: float) -> float:
+    """What is too small to matter, however clean the curve."""
+    if curve.kind != "accuracy":
+        return LEAST_GAIN * abs(plateau)
+    if rule.min_gain is not None:
+        return rule.min_gain * curve.unit
+    return max(SHARE_OF_THE_WAY * (curve.unit - plateau), LEAST_GAIN * curve.unit)
 
 
-def _lasting_starts(past: NDArray[np.bool_], hold: int) -> NDArray[np.intp]:
-    """Where `hold` values in a row pass the level, and it only ever dips briefly afterwards."""
-    turns = np.flatnonzero(np.diff(past, prepend=True, append=True))
-    dips, returns = turns[::2], turns[1::2]
-    # A long dip is forgiven only from a start at or before this index.
-    lengths = returns - dips
-    latest = np.where(lengths < hold, np.inf, dips - lengths / FORGIVEN_SHARE)
-    limit = np.append(np.minimum.accumulate(latest[::-1])[::-1][1:], np.inf)[: len(dips)]
-    held = np.append(dips[1:], len(past))[: len(dips)] - returns >= hold
-    starts: NDArray[np.intp] = returns[held & (returns <= limit)]
-    return starts
+def _needed_gain(curve: Curve, rule: Threshold, plateau: float, noise: float) -> float:
+    least, beyond_noise = _least_gain(curve, rule, plateau), NOISE_DEVIATIONS * noise
+    sampling = 0 if curve.is_perplexity else STANDARD_ERRORS * curve.standard_error
+    return max(least, beyond_noise, sampling, SMALL_GAIN * min(least, beyond_noise))
 
 
-def _floors(curve: Curve, hold: int) -> Values:
-    """The worst of each `hold` values in a row, with higher as better."""
-    floors: Values = sliding_window_view(curve.sign * curve.values, hold).min(axis=1)
-    return floors
+def _rise_of(curve: Curve, rule: Threshold) -> Rise:
+    heights = curve.heights
+    noise, best = noise_of(heights), float(sustained(heights, rule.hold).max())
+    plateaus = plateaus_of(
+        curve.steps, heights, rule.hold, lambda low: _needed_gain(curve, rule, low, noise)
+    )
+    return Rise(plateaus, before_largest_rise(plateaus, best), best, noise)
 
 
 def shared_level(curves: list[Curve], rule: Threshold) -> float | None:
-    """For a study: halfway from where runs typically start to the best that they sustain.
+    """For a study: halfway from its highest plateau to the best that its runs sustain.
 
     The best is the upper quartile of the runs that rise, so that no odd run decides it.
     """
     curves = [curve for curve in curves if len(curve.values) > rule.hold]
-    if len(curves) < 2:
+    rises = [_rise_of(curve, rule) for curve in curves]
+    has_risen = [
+        _event(c, rule, rise).step is not None for c, rise in zip(curves, rises, strict=True)
+    ]
+    risen = [rise for rise, has in zip(rises, has_risen, strict=True) if has]
+    if len(curves) < 2 or not risen:
         return None
-    risen = [curve for curve in curves if threshold_event(curve, rule).step is not None]
-    bests = [_floors(curve, rule.hold).max() for curve in risen or curves]
-    best = curves[0].sign * np.quantile(bests, 0.75, method="higher")
-    return float(np.median([curve.values[0] for curve in curves]) + best) / 2
+    best = np.quantile([rise.best for rise in risen], 0.75, method="higher")
+    usual = np.median([rise.plateau.height for rise in risen])
+    # Where runs usually wait, one that only climbs at the start has climbed onto its plateau.
+    usually_wait = np.mean([rise.plateau.is_early for rise in risen if rise.best >= best]) < 0.5
+    plateaus = [
+        rise.best
+        if rise.plateau.is_early and (usually_wait or not has)
+        else min(rise.plateau.height, usual if rise.plateau.is_first_value else np.inf)
+        for rise, has in zip(rises, has_risen, strict=True)
+    ]
+    highest = max([usual, *(p for p in plateaus if p < usual + EMERGED_SHARE * (best - usual))])
+    return curves[0].value_at((highest + best) / 2)
+
+
+def _crossing(steps: Steps, a: Values, after: int, level: float) -> float:
+    """The step at which `a` passes `level`, between index `after - 1` and `after`."""
+    return float(np.interp(level, a[after - 1 : after + 1], steps[after - 1 : after + 1]))
+
+
+def _width(steps: Steps, a: Values, event: int, plateau: float, best: float) -> float:
+    low, high = plateau + np.array([0.1, 0.9]) * (best - plateau)
+    top = event + int(np.argmax(a[event:] >= high))
+    foot = int(np.flatnonzero(a[:event] < low).max(initial=0)) + 1
+    top = int(np.flatnonzero(a[:top] < high).max(initial=0)) + 1
+    return _crossing(steps, a, top, high) - _crossing(steps, a, foot, low)
+
+
+def _first(flags: np.ndarray, start: int = 0) -> int | None:
+    return start + int(flags[start:].argmax()) if flags[start:].any() else None
+
+
+def _passing(a: Values, level: float, rise: Rise, hold: int) -> int | None:
+    """The first checkpoint from which `a` stays past the level until it is clear of the noise."""
+    floors, ceilings = sustained(a, hold), -sustained(-a, hold)
+    clear = _first(floors >= min(level + CLEAR_DEVIATIONS * rise.noise, rise.best))
+    if clear is None or rise.best < level:
+        return None
+    return _first(floors >= level, int(np.flatnonzero(ceilings[:clear] < level).max(initial=0)))
+
+
+def _why_not(
+    curve: Curve, rule: Threshold, rise: Rise, plateau: float, least: float, level: float | None
+) -> str:
+    start, best = (f"{curve.value_at(height):.3g}" for height in (plateau, rise.best))
+    gain = rise.best - plateau
+    if level is not None and rise.best < level:
+        return f"the best that it sustains is {best}, short of {curve.value_at(level):.3g}"
+    if gain <= ROUNDING:
+        return f"it never stays {'below' if curve.sign < 0 else 'above'} its start of {start}"
+    needed = curve.value_at(plateau + least)
+    if gain < NOISE_DEVIATIONS * rise.noise or gain >= _least_gain(curve, rule, plateau):
+        return (
+            f"its change from {start} to {best} is within its noise, which {needed:.3g} would clear"
+        )
+    return f"it only goes from {start} to {best}, and would have to reach {needed:.3g}"
+
+
+def _event(curve: Curve, rule: Threshold, rise: Rise, shared: float | None = None) -> Event:
+    a, steps = curve.heights, curve.steps
+    given = rule.level if rule.level is not None else shared
+    level = (rise.plateau.height + rise.best) / 2 if given is None else curve.height_of(given)
+    below = [each for each in rise.plateaus if each.height < level] or rise.plateaus[:1]
+    plateau = (rise.plateau if rise.plateau in below else below[-1]).height
+    plateau = plateau if given is None or plateau < level else float(a[: rule.hold + 1].min())
+    least = NOISE_DEVIATIONS * rise.noise
+    least = _needed_gain(curve, rule, plateau, rise.noise) if rule.level is None else least
+    least = max(least - ROUNDING, ROUNDING)
+
+    is_accuracy = curve.kind == "accuracy"
+    if given is None:
+        room = EMERGED_SHARE if rise.plateau.is_first_value else 1 - LEAST_GAIN
+        is_late = is_accuracy and plateau > room * curve.unit
+        is_at_once = rise.best - plateau >= least > rise.best - np.median(a[1:4])
+        may_be_chance = is_accuracy and rise.best <= HIGHEST_CHANCE * curve.unit
+        if rise.plateau.is_first_value and is_at_once and may_be_chance:
+            reason = (
+                f"it climbs from its first value to {rise.best:.3g} at once and stays there, "
+                "which may only be chance"
+            )
+            return Event(plateau=rise.best, reason=reason)
+    else:
+        is_late = sustained(a, rule.hold)[0] >= level
+    if is_late:
+        reason = f"it is already at {curve.values[0]:.3g} when the log starts, at step {steps[0]:,}"
+        return Event(level=rule.level, judged=False, starts_late=True, reason=reason)
+
+    passed = level - SINGLE_PRECISION * (rise.best - plateau)
+    i = _passing(a, passed, rise, rule.hold) if rise.best - plateau >= least else None
+    if not i:
+        if a[-1] >= level and a[-1] - plateau >= least:
+            reason = f"it improves only at the very end, for fewer than {rule.hold} checkpoints"
+            return Event(level=rule.level, judged=False, ends_rising=True, reason=reason)
+        reason = _why_not(curve, rule, rise, plateau, least, None if given is None else level)
+        return Event(level=rule.level, plateau=curve.value_at(plateau), reason=reason)
+
+    collapse = _first(-sustained(-a, max(rule.hold, 2)) < (plateau + level) / 2, i)
+    recovery = None if collapse is None else _first(sustained(a, rule.hold) >= level, collapse)
+    return Event(
+        step=int(steps[i]),
+        previous_step=int(steps[i - 1]),
+        level=curve.value_at(level) if given is None else given,
+        width=_width(steps, a, i, plateau, rise.best),
+        crossing=_crossing(steps, a, i, level),
+        plateau=curve.value_at(plateau),
+        collapse_step=None if collapse is None else int(steps[collapse]),
+        recovery_step=None if recovery is None else int(steps[recovery]),
+    )
 
 
 def threshold_event(curve: Curve, rule: Threshold, shared: float | None = None) -> Event:
-    """The first checkpoint from which the capability stays past the level."""
-    a = curve.sign * curve.values
-    if len(a) <= rule.hold:
-        return Event(judged=False)
-    floors = _floors(curve, rule.hold)
-    least_gain = NOISE_DEVIATIONS * _noise(a) + ROUNDING
-    too_late = False
-    if rule.level is None:
-        level = (a[0] + floors.max()) / 2 if shared is None else curve.sign * shared
-        if curve.kind == "accuracy":
-            least_gain = max(least_gain, rule.min_gain * curve.unit - ROUNDING)
-            too_late = a[0] > (1 - rule.min_gain + ROUNDING) * curve.unit
-        too_late |= shared is not None and a[0] - level >= least_gain / 2
-    else:
-        level = curve.sign * rule.level
-        too_late = a[0] >= level
-    if too_late:
-        return Event(level=rule.level, judged=False, starts_late=True)
-    past = a >= level
-    bests = np.maximum.accumulate(floors[::-1])[::-1]
-    for i in _lasting_starts(past, rule.hold).tolist():
-        if bests[i] - a[0] >= least_gain:
-            steps = int(curve.steps[i]), int(curve.steps[i - 1])
-            width, crossing = _width(curve, a, i, bests[i]), _crossing(curve.steps, a, i, level)
-            return Event(*steps, float(curve.sign * level), width, crossing)
-    rising = bool(past[-1] and a[-1] - a[0] >= least_gain)
-    return Event(level=rule.level, judged=not rising, ends_rising=rising)
+    """The first checkpoint from which the capability stays past the level.
+
+    The level is the rule's, or a study's `shared` one, or halfway from the plateau to the best.
+    """
+    if len(curve.values) <= rule.hold:
+        return _too_short(curve, rule.hold + 1)
+    return _event(curve, rule, _rise_of(curve, rule), shared)

@@ -8,22 +8,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, listed
 
 from .aggregate import aggregate
+from .configurations import Inferred, infer_configs
+from .copies import copies_of
+from .evaluations import as_evaluated
 from .events import Event
+from .kinds import SPLIT_WORDS, is_named_loss, kind_of
 from .leadlag import leadlag
 from .many_runs import COLUMNS as LANDMARK_COLUMNS
 from .many_runs import many_runs, runs_needed
 from .one_run import one_run, thinned_to_its_rise
 from .outcomes import Outcome, curves_of, events_of, outcomes_of
+from .rescalings import follows
 from .settings import MODEL_PROBE, Analysis, CapabilityKind
-from .table import Name, Traces, is_loss, kind_of, names_in, resolve, traces_by_run, words_of
+from .table import Name, Traces, names_in, resolve, traces_by_run, words_of
 from .verdict import Judgement, Verdict
 
 # A harness may report hundreds.
 MOST_LOSSES = 8
-SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "eval", "test"}
 
 
 class LeftOut(NamedTuple):
@@ -45,6 +49,10 @@ class Evidence:
     """Of the capabilities that an adapter measured. The first is the default."""
     faults: Sequence[LeftOut] = ()
     notes: Sequence[str] = ()
+    untested: Mapping[str, str] = field(default_factory=dict)
+    """The log's columns that are not in the table, each with the reason."""
+    standard_errors: Mapping[str, float] = field(default_factory=dict)
+    """By metric, where the log gives them."""
 
     @cached_property
     def runs(self) -> dict[str, Traces]:
@@ -82,6 +90,16 @@ class Question:
     events: dict[str, dict[str, Event]]
     """By run and rule."""
     outcomes: list[Outcome]
+    runs: dict[str, Traces]
+    """Those that have the capability, which is kept only where it was evaluated. No copies."""
+    copies: dict[str, str]
+    """Each run that repeats another, with that other."""
+
+
+class Tests(NamedTuple):
+    judgements: list[Judgement]
+    leadlag: pd.DataFrame
+    landmarks: pd.DataFrame | None
 
 
 @dataclass(frozen=True)
@@ -94,6 +112,8 @@ class Findings:
     judgements: list[Judgement]
     leadlag: pd.DataFrame
     landmarks: pd.DataFrame
+    untested: dict[str, str]
+    """The curves and columns that have no verdict, each with the reason."""
 
     @property
     def events(self) -> dict[str, dict[str, Event]]:
@@ -101,19 +121,20 @@ class Findings:
 
     def event_step(self, run: str) -> int | None:
         """By the rule that the verdict follows."""
+        run = self.question.copies.get(run, run) if self.question else run
         return self.events[run][self.settings.rule].step if run in self.events else None
 
 
 def _losses(evidence: Evidence, target: Name) -> list[Name]:
-    """Those nearest the target by name: its own task's, and then the plain ones of a split."""
+    """Nearest the target by name first: its own task's, and then the plain ones of a split."""
     task = target.metric.rpartition("/")[0]
 
     def distance(name: Name) -> tuple[bool, int, str]:
         others = set(words_of(name.metric)) - SPLIT_WORDS
         return not task or name.metric.rpartition("/")[0] != task, len(others), name.metric.lower()
 
-    names = (n for n in evidence.names if n.probe == MODEL_PROBE and is_loss(n.metric))
-    return sorted((name for name in names if name != target), key=distance)[:MOST_LOSSES]
+    names = (n for n in evidence.names if n.probe == MODEL_PROBE and is_named_loss(n.metric))
+    return sorted((name for name in names if name != target), key=distance)
 
 
 def question_of(evidence: Evidence, settings: Analysis) -> Question | None:
@@ -121,18 +142,29 @@ def question_of(evidence: Evidence, settings: Analysis) -> Question | None:
     if wanted is None:
         return None
     target = resolve(wanted, evidence.names)
-    scores = {run: traces[target] for run, traces in evidence.runs.items() if target in traces}
-    if not scores:
+    runs = {run: traces for run, traces in evidence.runs.items() if target in traces}
+    if not runs:
         raise ProbekitError(f'"{target}" has no values')
-    values = np.concatenate([trace.mean for trace in scores.values()])
+    copies = copies_of(runs, target) if len(runs) > 1 else {}
+    scores = {run: traces[target] for run, traces in runs.items() if run not in copies}
+    evaluated = {run: as_evaluated(score) for run, score in scores.items()}
+    values = [score.mean for score in evaluated.values()]
     kind = settings.kind or evidence.kinds.get(str(target)) or kind_of(target.metric, values)
-    curves = curves_of(scores, kind)
+    curves = curves_of(
+        evaluated, kind, target.metric, evidence.standard_errors.get(target.metric, 0)
+    )
     events = events_of(curves, settings)
     followed = {run: by_rule[settings.rule] for run, by_rule in events.items()}
-    losses = _losses(evidence, target)
-    signals = [name for name in evidence.names if name.is_signal and name != target]
-    outcomes = outcomes_of(curves, followed, dict(evidence.configs))
-    return Question(target, kind, [target, *losses], signals, events, outcomes)
+    return Question(
+        target,
+        kind,
+        [target, *_losses(evidence, target)[:MOST_LOSSES]],
+        [name for name in evidence.names if name.is_signal and name != target],
+        events,
+        outcomes_of(curves, followed, dict(evidence.configs)),
+        {run: runs[run] | {target: score} for run, score in evaluated.items()},
+        copies,
+    )
 
 
 def _overall(judgements: list[Judgement]) -> Verdict:
@@ -142,36 +174,85 @@ def _overall(judgements: list[Judgement]) -> Verdict:
     return "not_predictive" if verdicts == {"not_predictive"} else "cannot_tell"
 
 
-def _untested(question: Question | None, settings: Analysis) -> Verdict:
+def _without_event(question: Question | None, settings: Analysis) -> Verdict:
     events = [by_rule[settings.rule] for by_rule in question.events.values()] if question else []
     is_clear = any(e.judged for e in events) and not any(e.ends_rising for e in events)
     return "no_emergence" if is_clear else "cannot_tell"
 
 
-def find(evidence: Evidence, settings: Analysis) -> Findings:
-    question, max_lag = question_of(evidence, settings), settings.max_lag
-    names = question.signals if question else [name for name in evidence.names if name.is_signal]
-    landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
-    if question is None or not any(outcome.emerged for outcome in question.outcomes):
-        capability = question.target if question else None
-        lags = leadlag(list(evidence.runs.values()), capability, names, max_lag)
-        verdict = _untested(question, settings)
-        judgements = [Judgement(name, verdict) for name in names]
-        return Findings(evidence, settings, question, None, verdict, judgements, lags, landmarks)
-    target, runs = question.target, [evidence.runs[outcome.run] for outcome in question.outcomes]
-    test: Literal["one_run", "many_runs"] = "one_run" if len(runs) == 1 else "many_runs"
-    if test == "one_run":
-        width = question.events[question.outcomes[0].run]["threshold"].width or 0
+def _rescalings(question: Question) -> dict[Name, Name]:
+    """Each signal that is only the capability or a loss on another scale, with that score."""
+    runs = question.runs.values()
+    return {
+        name: score
+        for name in question.signals
+        for score in reversed(question.scores)
+        if follows((each[name], each[score]) for each in runs if name in each and score in each)
+    }
+
+
+def _untested(evidence: Evidence, question: Question | None, found: Inferred) -> dict[str, str]:
+    """Why each curve of the log, apart from the capability, has no verdict."""
+    reasons = dict(evidence.untested)
+    if question is not None:
+        losses = _losses(evidence, question.target)
+        reasons |= dict.fromkeys(
+            map(str, losses[:MOST_LOSSES]), "a loss, which a signal must add to"
+        )
+        reasons |= dict.fromkeys(map(str, losses[MOST_LOSSES:]), "a further loss")
+    reasons |= dict.fromkeys(map(str, found.settings), "a setting, the same all through a run")
+    reasons |= dict.fromkeys(map(str, found.identities), "it only tells runs apart")
+    return {
+        name: why for name, why in reasons.items() if not question or name != str(question.target)
+    }
+
+
+def _tested(question: Question, names: list[Name], max_lag: int) -> Tests:
+    target, runs = question.target, list(question.runs.values())
+    rescalings = _rescalings(question)
+    others = [name for name in names if name not in rescalings]
+    if len(runs) == 1:
+        ((outcome,), (events,)) = question.outcomes, question.events.values()
+        width = events["threshold"].width or 0
         traces = runs[0] | {target: thinned_to_its_rise(runs[0][target], width, max_lag)}
         scores = [name for name in question.scores if name in traces]
         enough = runs_needed(len(names), len(scores), question.outcomes)
-        judgements, p_by_lag = one_run(traces, scores, names, max_lag, width, enough)
-        lags = leadlag([traces], target, names, max_lag)
+        foot = min(outcome.time - width, outcome.rises)
+        judgements, p_by_lag = one_run(traces, scores, others, max_lag, foot, width, enough)
+        lags, landmarks = leadlag([traces], target, names, max_lag), None
         unknown = np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:
-        judgements, landmarks = many_runs(runs, question.outcomes, question.scores, names)
+        judgements, landmarks = many_runs(runs, question.outcomes, question.scores, others)
         lags = leadlag(runs, target, names, max_lag)
+    judged = {each.name: each for each in judgements} | {
+        name: Judgement(name, "not_predictive", is_echo=True, rescales=str(score))
+        for name, score in rescalings.items()
+    }
+    return Tests([judged[name] for name in names], lags, landmarks)
+
+
+def find(evidence: Evidence, settings: Analysis) -> Findings:
+    found = infer_configs(evidence.runs, evidence.names, evidence.configs)
+    if found.used:
+        note = f"Runs are grouped into configurations by {listed(found.used)}."
+        evidence = replace(evidence, configs=found.configs, notes=[*evidence.notes, note])
+    question = question_of(evidence, settings)
+    names = question.signals if question else [name for name in evidence.names if name.is_signal]
+    names = [name for name in names if name not in {*found.settings, *found.identities}]
+    test: Literal["one_run", "many_runs"] | None = None
+    if question is not None and any(outcome.emerged for outcome in question.outcomes):
+        test = "one_run" if len(question.runs) == 1 else "many_runs"
+        judgements, lags, landmarks = _tested(question, names, settings.max_lag)
+        verdict = _overall(judgements)
+    else:
+        runs, target = (question.runs, question.target) if question else (evidence.runs, None)
+        lags = leadlag(list(runs.values()), target, names, settings.max_lag)
+        verdict, landmarks = _without_event(question, settings), None
+        judgements = [Judgement(name, verdict) for name in names]
+    if landmarks is None:
+        landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
+    untested = _untested(evidence, question, found)
     return Findings(
-        evidence, settings, question, test, _overall(judgements), judgements, lags, landmarks
+        evidence, settings, question, test, verdict, judgements, lags, landmarks, untested
     )

@@ -27,13 +27,18 @@ def news(trace: Trace, steps: Steps, values: Values | None = None) -> Values:
     """
     latest = np.searchsorted(trace.steps, steps, side="right") - 1
     picked = (trace.mean if values is None else values)[latest]
-    picked[np.diff(latest, prepend=-1) == 0] = np.nan
+    picked[~_has_news(trace, steps)] = np.nan
     return picked
+
+
+def _has_news(trace: Trace, steps: Steps) -> np.ndarray:
+    latest = np.searchsorted(trace.steps, steps, side="right")
+    return latest > np.concatenate([[0], latest[:-1]])
 
 
 def grids(traces: Traces, capability: Trace, names: list[Name]) -> list[Grid]:
     steps, _, scores = capability.thinned(MOST_POINTS)
-    known = {name: ~np.isnan(news(traces[name], steps)) for name in names if name in traces}
+    known = {name: _has_news(traces[name], steps) for name in names if name in traces}
     groups: list[tuple[np.ndarray, list[Name]]] = []
     for name in sorted(known, key=lambda name: -known[name].sum()):
         for rows, members in groups:

@@ -7,6 +7,7 @@ study the mean is over runs.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -56,8 +57,8 @@ def _by_seed(
         seeds = [news(traces[name], steps, traces[name].by_seed) for name in members]
         columns = np.hstack(seeds)
         r = np.array([lagged_correlations(columns, capability, k + 1) for k in range(max_lag)])
-        ends = np.cumsum([each.shape[1] for each in seeds])
-        yield from zip(members, np.split(r, ends[:-1], axis=1), strict=True)
+        ends = np.cumsum([0, *(each.shape[1] for each in seeds)]).tolist()
+        yield from zip(members, (r[:, a:b] for a, b in pairwise(ends)), strict=True)
 
 
 def _over_seeds(r: Values) -> Values:
@@ -75,7 +76,7 @@ def leadlag(
     for traces in runs:
         if target is not None and target in traces:
             for name, r in _by_seed(traces, target, names, max_lag):
-                found[name].append(r if len(runs) == 1 else _over_seeds(r))
+                found[name].append(r if 1 in (len(runs), r.shape[1]) else _over_seeds(r))
     rows = []
     for name in names:
         for lag, r in enumerate(np.hstack(found[name]), start=1):

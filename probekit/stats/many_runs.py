@@ -16,14 +16,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import chndtr, chndtrinc, ndtri
 
 from .aggregate import Z_95
-from .history import READINGS, readings
+from .history import READINGS, readings_of
 from .landmarks import GONE_BY_HORIZON, Look, looks, surely_later
 from .outcomes import Outcome
 from .shadows import shadows
-from .table import Name, Steps, Traces, Values
+from .strata import clocks, stratified
+from .table import Name, Steps, Traces, Values, logged_together
 from .verdict import (
     ALPHA,
     NOTHING_LEFT,
@@ -45,9 +46,14 @@ FEWEST_FREE = 5
 HANDICAPS = (0.0, 0.4)
 POWER = 0.8
 COPY_CORRELATION = 0.9
+SHADOW_SHARE = 2 / 3
 # Each costs two degrees of freedom. Any more count only towards the shadows.
 MOST_LOSSES = 4
 MOST_PAIRED = 2000
+# An effect in one configuration stands out at this z, however many others have none.
+STANDS_OUT = 3.5
+# To be ruled out, a signal must be measured in this last share of the wait, in half the runs.
+FRESH_SHARE = 0.25
 LABELS = ["probe", "metric", "reading"]
 EFFECTS = ["raw_effect", "effect", "ci_low", "ci_high"]
 NUMBERS = ["lead_steps", *EFFECTS, "p_corrected", "is_echo"]
@@ -70,10 +76,21 @@ class Ranked(NamedTuple):
     """An orthonormal basis of the capability's and the losses' columns."""
     coverage: Values
     """The share of rows in which each column has a value."""
+    is_mostly_shadow: np.ndarray
+    """For each column, whether its shadow gives most of its covariance with the look's scores."""
 
     @property
     def free(self) -> int:
         return int(len(self.look.cells) - (self.look.cells[-1] + 1) - self.known.shape[1] - 2)
+
+
+def _as_of_evaluations(look: Look, evaluated: list[Steps]) -> Look:
+    """A run is read as of its latest evaluation: after that, it may have emerged unseen."""
+    latest = [
+        evaluated[run][np.searchsorted(evaluated[run], step, side="right") - 1]
+        for run, step in zip(look.runs, look.steps, strict=True)
+    ]
+    return look._replace(steps=np.array(latest, np.float64))
 
 
 def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[Values]:
@@ -83,9 +100,10 @@ def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[
     order = np.argsort(who, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(who[order])) + 1):
         traces = runs[who[rows[0]]]
-        for column, name in enumerate(names):
-            if name in traces:
-                found[rows, column] = readings(traces[name], when[rows])
+        for columns in logged_together(traces, names):
+            own = [traces[names[column]] for column in columns]
+            values = np.array([trace.mean for trace in own])
+            found[np.ix_(rows, columns)] = readings_of(own[0].steps, values, when[rows])
     return np.split(found, np.cumsum([len(look.runs) for look in every])[:-1])
 
 
@@ -103,15 +121,21 @@ def _ranks(values: Values, cells: Steps) -> Values:
     return np.where(abs(centred) > NOTHING_LEFT, centred, 0)
 
 
-def _ranked(look: Look, x: Values, shadow: Values, scores: Values) -> Ranked:
-    signals, cast, left, known = (_ranks(v, look.cells) for v in (x, shadow, x - shadow, scores))
+def _ranked(look: Look, x: Values, shadow: Values, scores: Values, times: Values) -> Ranked:
+    columns = np.hstack([x, shadow, x - shadow, scores, times])
+    signals, cast, left, known = np.hsplit(_ranks(columns, look.cells), x[0].size * np.arange(1, 4))
     # What is left of a near copy is the fit's own error, whose ranks would still tell the outcome.
     left *= (unit_residuals(signals) * unit_residuals(cast)).sum(0) < COPY_CORRELATION
     # A value counts only beside another in its cell.
     present = pd.DataFrame(np.isfinite(x).reshape(len(x), -1))
     compared = present & (present.groupby(look.cells).transform("sum") > 1)
     coverage = compared.mean().where(compared.sum() > FEWEST_FREE + 2, 0).to_numpy()
-    return Ranked(look, signals, left, basis_of(known), coverage)
+    # A fit on noisy scores leaves a little of even a pure echo, which enough runs would detect.
+    raw = pd.DataFrame(np.hstack([x, shadow]).reshape(len(x), -1))
+    centred = (raw - raw.groupby(look.cells).transform("mean")).fillna(0).to_numpy()
+    whole, explained = np.split(look.score @ centred, 2)
+    is_mostly_shadow = explained * np.sign(whole) > SHADOW_SHARE * abs(whole)
+    return Ranked(look, signals, left, basis_of(known), coverage, is_mostly_shadow)
 
 
 def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
@@ -163,13 +187,50 @@ def _on_common_scale(each: Ranked) -> float:
     return float(untied @ look.score / np.linalg.norm(look.score) / np.linalg.norm(untied))
 
 
+def _largest_unseen(each: Ranked, configs: list[str]) -> Values:
+    """For each column, the most that an effect could be if a pooled correlation misses it.
+
+    It may be in both extremes of the signal, or differ between configurations, even in its sign.
+    """
+    look, score = each.look, unit_residuals(each.look.score[:, None], each.known)
+    x = unit_residuals(each.signals, each.known)
+    extremes = unit_residuals(_ranks(abs(each.signals) * x.any(0), look.cells), each.known)
+    largest = np.tanh(abs(fisher_z((score.T @ extremes)[0])) + Z_95 * x.any(0) * each.free**-0.5)
+    groups = pd.Series(look.runs).groupby(np.array(configs)[look.runs]).indices.values()
+    free = [len(rows) - len(np.unique(look.cells[rows])) - 2 for rows in groups]
+    own = [(rows, count) for rows, count in zip(groups, free, strict=True) if count > 0]
+    if len(own) > 1:
+        r = np.array([(unit_residuals(score[i]).T @ unit_residuals(x[i]))[0] for i, _ in own])
+        counts = np.array([count for _, count in own])
+        z = fisher_z(r) * np.sqrt(counts)[:, None]
+        # The sum of their squares is a noncentral chi-square, which bounds their typical size.
+        total = (z**2).sum(0).clip(max=1e6)
+        most = np.where(chndtr(total, len(own), 0) > ALPHA, chndtrinc(total, len(own), ALPHA), 0)
+        standing_out = (abs(r) * (abs(z) > STANDS_OUT)).max(0)
+        largest = np.max([largest, np.tanh(np.sqrt(most / counts.sum())), standing_out], axis=0)
+    bound: Values = largest / _on_common_scale(each)
+    return bound
+
+
+def _is_fresh(name: Name, runs: list[Traces], outcomes: list[Outcome]) -> bool:
+    """Whether it was measured late enough in the wait for a lead to show."""
+    fresh = []
+    for traces, outcome in zip(runs, outcomes, strict=True):
+        if outcome.emerged and name in traces:
+            end = min(outcome.rises, outcome.time)
+            since = end - FRESH_SHARE * (end - outcome.start)
+            fresh.append(np.ptp(np.searchsorted(traces[name].steps, [since, end])) > 0)
+    return bool(fresh) and np.mean(fresh).item() >= 0.5
+
+
 def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome]) -> pd.DataFrame:
     look, score = each.look, each.look.score[:, None]
     alone, beyond = (z[0] for z in _statistics(each, score, score))
     # A shadow leans on a telling loss, so what it leaves may order the runs through that alone.
     both = _statistics(each._replace(signals=each.without_echo), score, score)[1][0]
     ps = [_p(null[0], alone), _p(null[1], beyond), _p(null[1], both)]
-    p = np.where((alone * beyond > 0) & (both * beyond > 0), np.max(ps, axis=0), 1)
+    is_its_own = (alone * beyond > 0) & (both * beyond > 0) & ~each.is_mostly_shadow
+    p = np.where(is_its_own, np.max(ps, axis=0), 1)
     r = np.tanh(beyond / math.sqrt(each.free))
     # A column with nothing left to add has no effect, and no doubt about that.
     has_more = unit_residuals(each.signals, each.known).any(0) | (each.coverage < 1)
@@ -227,12 +288,21 @@ def many_runs(
     """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
     enough = runs_needed(len(names), len(scores[: 1 + MOST_LOSSES]), outcomes)
     judged = {name: Judgement(name, "cannot_tell", enough_runs=enough) for name in names}
-    every = looks(outcomes) if names else []
+    # A run that was never seen waiting has nothing to add.
+    seen = [place for place, outcome in enumerate(outcomes) if outcome.time > outcome.start]
+    runs, outcomes = [runs[place] for place in seen], [outcomes[place] for place in seen]
+    if not names or not runs:
+        return ManyRuns(list(judged.values()), pd.DataFrame(columns=COLUMNS))
+    configs = [outcome.config for outcome in outcomes]
+    outcomes = stratified(runs, outcomes, scores[0])
+    evaluated = [traces[scores[0]].steps for traces in runs]
+    every = [_as_of_evaluations(look, evaluated) for look in looks(outcomes)]
     every = [e._replace(score=_ranks(e.score, e.cells)[:, 0]) if e.landmark else e for e in every]
     ranked = []
     if every:
         cast = shadows(runs, [outcome.config for outcome in outcomes], scores, names)
-        sources = (runs, names), (cast, names), (runs, scores[: 1 + MOST_LOSSES])
+        known = (runs, scores[: 1 + MOST_LOSSES]), clocks(runs, [scores[0], *names])
+        sources = (runs, names), (cast, names), *known
         ranked = list(map(_ranked, every, *(_readings(*source, every) for source in sources)))
     ranked = [each for each in ranked if each.free >= FEWEST_FREE]
     # The windows count a run many times, so they can't make up for too few runs.
@@ -242,6 +312,8 @@ def many_runs(
     table = pd.concat([_tests(each, null, names, outcomes) for each in ranked], ignore_index=True)
     shape = len(ranked), len(names), len(READINGS)
     numbers = {key: table[key].to_numpy(float).reshape(shape) for key in NUMBERS}
+    unseen = np.reshape([_largest_unseen(each, configs) for each in ranked], shape)
+    largest = np.max([numbers["ci_high"], -numbers["ci_low"], unseen], axis=0)
     present = {name for traces in runs for name in traces}
 
     def survives(column: int, beside: Name | None) -> bool | None:
@@ -252,7 +324,9 @@ def many_runs(
             known = basis_of(np.hstack([each.known, _ranks(extra, each.look.cells)]))
             own = each.signals[:, 2 * column : 2 * column + 2]
             score = each.look.score[:, None]
-            beyond = _statistics(Ranked(each.look, own, own, known, each.coverage), score, score)[1]
+            beyond = _statistics(
+                each._replace(signals=own, without_echo=own, known=known), score, score
+            )[1]
             if (np.maximum(p, _p(null[1], beyond[0])) <= ALPHA).any():
                 return True
         return False
@@ -283,7 +357,7 @@ def many_runs(
                 adds_to_rank=rank,
                 adds_to_gaussian=gaussian,
             )
-        elif max(own["ci_high"][measured].max(), -own["ci_low"][measured].min()) < USEFUL_EFFECT:
+        elif largest[:, column][measured].max() < USEFUL_EFFECT and _is_fresh(name, runs, outcomes):
             found = replace(found, verdict="not_predictive", enough_runs=None)
         judged[name] = found
     return ManyRuns(list(judged.values()), table)

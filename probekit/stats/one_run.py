@@ -17,6 +17,7 @@ from scipy.ndimage import uniform_filter1d
 from .aggregate import Z_95
 from .grid import Grid, grids, news
 from .leadlag import ROUNDING
+from .rescalings import rescaled
 from .table import Name, Trace, Traces, Values
 from .verdict import (
     ALPHA,
@@ -32,6 +33,10 @@ from .yardsticks import yardsticks
 PAST_CHANGES, RISE_CHECKPOINTS = 3, 3
 # However few the lags, the regression needs this many changes.
 FEWEST_CHANGES = 40
+# Noise about a constant passes this one time in a hundred (Kolmogorov's distribution).
+DRIFT_BAR = 1.63
+# A drift of under this share of a signal's range is only the foot of a later rise.
+VISIBLE_SHARE = 0.02
 
 
 class Tested(NamedTuple):
@@ -119,8 +124,11 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: f
     spectra = rfft(unit_x, axis=0).conj() * rfft(unit_y, axis=0)
     raw = irfft(spectra, count, axis=0)
     ahead = raw[1 : max_lag + 1]
-    behind = abs(np.vstack([raw[:1], raw[-max_lag:]])).max(0)
-    # A clean copy of a noisy capability adds to its past too, but fits it best at lag 0 or later.
+    scales = np.diff(rescaled(grid.capability), axis=0)
+    copies = np.hstack([unit_y, unit_residuals(scales - scales.mean(0))])
+    behind = np.max([abs(np.roll(copies, k, 0).T @ unit_x) for k in range(max_lag + 1)], (0, 1))
+    # A clean or rescaled copy of the capability adds to its past too, but fits it best at lag 0
+    # or later.
     margin = Z_95 * np.sqrt(2 * np.maximum(1 - ahead**2, 0) / count)
     comes_first = ahead * np.sign(effect) > behind + margin
     spectra = rfft(unit_x, 2 * count, 0).conj() * rfft(unit_y, 2 * count, 0)
@@ -129,10 +137,42 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: f
     return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling, further)
 
 
+def _drifts(values: Values, visible: float) -> bool:
+    """Whether the mean of a series moves, by the largest cumulative sum of its deviations."""
+    sums = abs(np.cumsum(values - values.mean()))
+    noise = np.diff(values).std() / math.sqrt(2)
+    return bool(np.ptp(values) > visible and sums.max() > DRIFT_BAR * noise * math.sqrt(len(sums)))
+
+
+def _was_still(signal: Trace, grid: Grid, foot: float, max_lag: int) -> bool:
+    """Whether it was watched up to the foot of the rise, and kept both its level and its spread.
+
+    Changes over a few checkpoints can't show a slow lead, so only such a signal can be ruled out.
+    """
+    values = news(signal, grid.steps)
+    is_before = np.isfinite(values) & (grid.steps < foot)
+    steps, before = grid.steps[is_before], values[is_before]
+    if len(steps) <= 2 * max_lag or not np.isfinite(values[grid.steps > foot]).any():
+        return False
+    resumed = grid.steps[np.isfinite(values) & (grid.steps >= foot)][0]
+    gaps = np.diff([*steps[-2 * max_lag - 1 :], resumed])
+    visible = VISIBLE_SHARE * np.ptp(values[np.isfinite(values)])
+    # Every second change, since two in a row share a value.
+    spread = abs(np.diff(before))[::2]
+    has_moved = _drifts(before, visible) or (len(spread) > 2 and _drifts(spread, visible))
+    return bool(gaps.max() <= max_lag * np.median(gaps)) and not has_moved
+
+
 def one_run(
-    traces: Traces, scores: list[Name], names: list[Name], max_lag: int, width: float, runs: int
+    traces: Traces,
+    scores: list[Name],
+    names: list[Name],
+    max_lag: int,
+    foot: float,
+    width: float,
+    runs: int,
 ) -> OneRun:
-    """`scores` is the capability, and then the losses. `width` is its rise's, in steps.
+    """`scores` is the capability, and then the losses. Its rise takes `width` steps from `foot`.
 
     `runs` is how many a study would need.
     """
@@ -199,7 +239,9 @@ def one_run(
                     adds_to_rank=rank,
                     adds_to_gaussian=gaussian,
                 )
-            elif (at_most < USEFUL_EFFECT * each.ceiling).all():
+            elif (at_most < USEFUL_EFFECT * each.ceiling).all() and _was_still(
+                traces[name], each.grid, foot, max_lag
+            ):
                 judged[name] = replace(
                     found, verdict="not_predictive", enough_checkpoints=None, enough_runs=None
                 )

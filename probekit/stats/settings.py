@@ -34,9 +34,10 @@ class Threshold(Rule):
     """The capability passes a level and stays there."""
 
     level: float | None = None
-    """By default, halfway from the first value to the best that is sustained."""
-    min_gain: NonNegativeFloat = 0.2
-    """What an accuracy must gain, as a share, unless `level` is set."""
+    """By default, halfway from the plateau to the best that is sustained."""
+    min_gain: NonNegativeFloat | None = None
+    """What an accuracy must gain, as a share, unless `level` is set. By default, a tenth of the
+    way from its plateau to a perfect score, and at least 0.05."""
     hold: PositiveInt = 3
     """How many checkpoints in a row count as sustained."""
 

@@ -4,25 +4,32 @@ It is fitted over whole runs, where the rise makes a copy of a score plain even 
 noise hides it. A signal that is only its shadow is an echo, however well it orders the runs.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-from .table import Name, Trace, Traces, Values
+from .rescalings import rescaled
+from .table import Name, Steps, Trace, Traces, Values, logged_together
+from .verdict import unit_residuals
 
 WILD = 5
+# A signal that correlates this well with the capability on another scale is fitted from that too.
+NEAR = 0.8
 POINTS, FITTED_RUNS = 200, 300
 LAGS = (0, 1, 2, 3, 4, 6, 8, 12, 16)
 MEMORIES = (0.5, 0.8, 0.9, 0.97)
 """What each running average keeps from one checkpoint to the next."""
 
 
-def _sampled(traces: Traces, names: list[Name], steps: Values) -> Values:
-    """(steps, names): the latest value, or the first before there is one. NaN after the last."""
+def _sampled(traces: Traces, names: list[Name], steps: Steps) -> Values:
+    """(steps, names): the latest value, or NaN before the first and after the last."""
     found = np.full((len(steps), len(names)), np.nan)
-    for column, name in enumerate(names):
-        if (trace := traces.get(name)) is not None:
-            latest = (np.searchsorted(trace.steps, steps, side="right") - 1).clip(0)
-            found[:, column] = np.where(steps <= trace.steps[-1], trace.mean[latest], np.nan)
+    for columns in logged_together(traces, names):
+        own = [traces[names[column]] for column in columns]
+        rows = np.flatnonzero((own[0].steps[0] <= steps) & (steps <= own[0].steps[-1]))
+        latest = np.searchsorted(own[0].steps, steps[rows], side="right") - 1
+        found[np.ix_(rows, columns)] = np.transpose([trace.mean[latest] for trace in own])
     return found
 
 
@@ -31,6 +38,9 @@ def _past(scores: Values) -> Values:
     # It brings in scipy.stats, which takes most of a second, and only a study gets here.
     from scipy.signal import lfilter
 
+    first = np.isfinite(scores).argmax(0)
+    is_early = np.arange(len(scores))[:, None] < first
+    scores = np.where(is_early, scores[first, np.arange(len(first))], scores)
     lagged = [scores[(np.arange(len(scores)) - lag).clip(0)] for lag in LAGS]
     averages = [scores[0] + lfilter([1 - m], [1, -m], scores - scores[0], axis=0) for m in MEMORIES]
     return np.hstack([*lagged, *averages])
@@ -49,31 +59,68 @@ def _centred(values: Values, configs: list[str]) -> Values:
     return centred.reshape(-1, values.shape[2])
 
 
-def shadows(
-    runs: list[Traces], configs: list[str], scores: list[Name], names: list[Name]
-) -> list[Traces]:
-    """For each run, each signal's shadow, up to what all runs of its configuration share."""
-    longest = max((traces[scores[0]] for traces in runs), key=lambda trace: trace.steps[-1])
-    at = longest.thinned(POINTS).steps
-    steps = at.astype(np.float64)
-    stride = -(-len(runs) // FITTED_RUNS)
-    chosen = np.argsort(configs, kind="stable")[::stride]
-    own = [configs[run] for run in chosen]
-    past = np.nan_to_num(
-        _centred(np.array([_past(_sampled(runs[r], scores, steps)) for r in chosen]), own)
-    )
-    signals = _centred(np.array([_sampled(runs[r], names, steps) for r in chosen]), own)
+def _best_scales(capability: Values, signals: Values, configs: list[str]) -> np.ndarray:
+    """For each signal, the column of (runs, steps, scales) `capability` that it is nearest."""
+    scales, x = (unit_residuals(np.nan_to_num(v)) for v in (_centred(capability, configs), signals))
+    fits = abs(scales.T @ x)
+    return np.where(fits.max(0) > NEAR, fits.argmax(0), 0)
+
+
+def _weights(past: Values, signals: Values) -> Values:
+    """Least squares for each signal, over the rows that it has."""
     sizes = np.linalg.norm(past, axis=0)
-    past /= np.where(sizes > 0, sizes, 1)
-    weights = np.zeros((past.shape[1], len(names)))
+    past = past / np.where(sizes > 0, sizes, 1)
+    weights = np.zeros((past.shape[1], signals.shape[1]))
     solvers = {}
     for column, signal in enumerate(signals.T):
         known = np.isfinite(signal)
         if (key := known.tobytes()) not in solvers:
             solvers[key] = np.linalg.pinv(past[known].T @ past[known], rcond=1e-10, hermitian=True)
         weights[:, column] = solvers[key] @ (np.where(known, signal, 0) @ past)
-    weights /= np.where(sizes > 0, sizes, np.inf)[:, None]
-    cast = (np.nan_to_num(_past(_sampled(traces, scores, steps))) @ weights for traces in runs)
-    return [
-        {name: Trace(at, each[:, [i]], each[:, i]) for i, name in enumerate(names)} for each in cast
+    return weights / np.where(sizes > 0, sizes, np.inf)[:, None]
+
+
+def _cast(
+    traces: Traces, scores: list[Name], at: Steps, names: list[Name], weights: Values
+) -> Iterator[tuple[Name, Trace]]:
+    """At each signal's own steps, so that what is left of it is no matter of timing."""
+    past = _past(_sampled(traces, scores, at))
+    for columns in logged_together(traces, names):
+        steps = traces[names[columns[0]]].steps
+        own = past[(np.searchsorted(at, steps, side="right") - 1).clip(0)]
+        own[:, : len(scores)] = _sampled(traces, scores, steps)
+        for column, values in zip(
+            columns, (np.nan_to_num(own) @ weights[:, columns]).T, strict=True
+        ):
+            yield names[column], Trace(steps, values[:, None], values)
+
+
+def shadows(
+    runs: list[Traces], configs: list[str], scores: list[Name], names: list[Name]
+) -> list[Traces]:
+    """For each run, each signal's shadow, up to what all runs of its configuration share."""
+    capabilities = [traces[scores[0]] for traces in runs]
+    logged = np.unique(np.concatenate([trace.steps for trace in capabilities]))
+    at = logged[:: -(-len(logged) // POINTS)]
+    chosen = np.argsort(configs, kind="stable")[:: -(-len(runs) // FITTED_RUNS)]
+    own = [configs[run] for run in chosen]
+    signals = _centred(np.array([_sampled(runs[r], names, at) for r in chosen]), own)
+
+    every = np.concatenate([trace.mean for trace in capabilities])
+    ends = np.cumsum([len(trace.steps) for trace in capabilities])[:-1]
+    by_scale = np.split(np.column_stack([every, rescaled(every)]), ends)
+    scales = [Name("scale", str(number)) for number in range(by_scale[0].shape[1])]
+    runs = [
+        traces | {name: trace._replace(mean=v) for name, v in zip(scales, values.T, strict=True)}
+        for traces, trace, values in zip(runs, capabilities, by_scale, strict=True)
     ]
+    best = _best_scales(np.array([_sampled(runs[r], scales, at) for r in chosen]), signals, own)
+    found: list[Traces] = [{} for _ in runs]
+    for scale in np.unique(best):
+        columns = np.flatnonzero(best == scale)
+        sources = [*scores, scales[scale]] if scale else scores
+        past = _centred(np.array([_past(_sampled(runs[r], sources, at)) for r in chosen]), own)
+        weights = _weights(np.nan_to_num(past), signals[:, columns])
+        for traces, cast in zip(runs, found, strict=True):
+            cast.update(_cast(traces, sources, at, [names[column] for column in columns], weights))
+    return found

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 
 from probekit.errors import ProbekitError, suggestion
 
-from .settings import CONTROLS, MODEL_PROBE, PLAIN_PROBE, UNTESTED_PROBES, CapabilityKind
+from .settings import CONTROLS, MODEL_PROBE, PLAIN_PROBE, UNTESTED_PROBES
 
 Steps = NDArray[np.int64]
 Values = NDArray[np.float64]
-WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-LOSS_WORDS = {"loss", "ppl", "perplexity", "nll", "xent", "ce", "bpb", "bpc", "bits"}
-ERROR_WORDS = {"error", "err", "mse", "rmse", "mae", "wer", "cer"}
-ACCURACY_WORDS = {"acc", "accuracy", "em", "match", "f", "precision", "recall", "pass", "top"}
+# Any other script or symbol is a word too, or λ_max and σ_max would be one name.
+WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\x00-\x7f\s\u2010-\u2015]+")
 
 
 class Name(NamedTuple):
@@ -56,26 +54,18 @@ class Trace(NamedTuple):
 Traces = dict[Name, Trace]
 
 
+def logged_together(traces: Traces, names: list[Name]) -> list[Steps]:
+    """The places in `names` of the curves that a run has, grouped by the steps that they share."""
+    groups: dict[bytes, list[int]] = {}
+    for place, name in enumerate(names):
+        if name in traces:
+            groups.setdefault(traces[name].steps.tobytes(), []).append(place)
+    return [np.array(places) for places in groups.values()]
+
+
 def words_of(name: str) -> list[str]:
     """`evalAcc`, `Eval acc` and `eval/acc` all give the same."""
     return [word.lower() for word in WORDS.findall(name)]
-
-
-def is_loss(metric: str) -> bool:
-    words = words_of(metric)
-    ends_in_loss = metric.lower().endswith("loss")
-    return (ends_in_loss or not LOSS_WORDS.isdisjoint(words)) and "scale" not in words
-
-
-def kind_of(metric: str, values: Values) -> CapabilityKind:
-    words = set(words_of(metric.rpartition("/")[2]))
-    if words & ACCURACY_WORDS and not words & (LOSS_WORDS | ERROR_WORDS):
-        highest = 100
-    elif is_loss(metric) or words & ERROR_WORDS:
-        return "loss"
-    else:
-        highest = 1
-    return "accuracy" if 0 <= values.min() <= values.max() <= highest else "score"
 
 
 def resolve(wanted: str, names: list[Name]) -> Name:

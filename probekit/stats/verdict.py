@@ -43,6 +43,8 @@ class Judgement:
     enough_checkpoints: int | None = None
     enough_runs: int | None = None
     """About how many of either would settle a `cannot_tell`."""
+    rescales: str | None = None
+    """The capability or the loss that this signal is only another scale of."""
 
 
 def fisher_z(r: Values) -> Values:

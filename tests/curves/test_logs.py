@@ -170,7 +170,7 @@ def test_the_command_writes_its_files_with_no_torch_and_keeps_names_as_text(tmp_
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.json", '{"a": 1}', "this JSON is not"),
         ("a.json", '{"log_history": [{"loss": 1}]}', "has no step"),
-        ("a.xlsx", "PK", "save this spreadsheet as CSV"),
+        ("a.xlsx", "PK", "not a spreadsheet"),
         ("a.csv", "step,eval/accuracy\n1,0.5", "did you mean eval/accuracy?"),
     ],
     ids=range(7),

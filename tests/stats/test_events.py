@@ -1,12 +1,15 @@
 import json
 import math
-import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import probekit
+from probekit import ProbekitError
+from probekit.curves.reading import read_curves
 from probekit.stats.events import jump_event, threshold_event
+from probekit.stats.findings import question_of
 from probekit.stats.outcomes import curves_of, events_of
 from probekit.stats.settings import Analysis, Jump, Threshold
 from probekit.stats.table import Trace
@@ -64,9 +67,16 @@ def test_the_jump_rule_is_the_papers(values, step, judged):
         ([0.1] * 5 + [0.9] * 5, 50, True),
         ([0.1] * 5 + [0.9] * 5 + [0.1] + [0.9] * 3, 50, True),
         ([0.1] * 5 + [0.9] + [0.1] * 5, None, True),
-        ([0.1] * 5 + [0.9] * 4 + [0.1] * 5, None, True),
-        ([0.1] * 4 + [0.9] * 3 + [0.1] * 4 + [0.9] * 4, 110, True),
-        ([0.1] * 5 + [0.25] * 5, None, True),
+        ([0.1] * 5 + [0.9] * 4 + [0.1] * 5, 50, True),
+        ([0.1] * 4 + [0.9] * 3 + [0.1] * 4 + [0.9] * 4, 40, True),
+        ([0.1] * 5 + [0.25] * 5, 50, True),
+        ([0.1] * 5 + [0.15] * 5, None, True),
+        ([0] + [0.5] * 7 + [0.7] * 4, 80, True),
+        ([0] + [0.5] * 9, None, True),
+        ([0] + [0.9] * 9, 10, True),
+        ([1] + [0.1] * 6 + [0.9] * 4, 70, True),
+        ([0.9] * 4 + [0.1] * 4 + [0.9] * 4, None, True),
+        ([0.01] * 4 + [1.002, 0.999, 1.001, 1], 40, True),
         ([0.5] * 9, None, True),
         ([0.85] + [1] * 8, None, False),
         ([0.1] * 5 + [0.9] * 30 + [0.1] * 4, 50, True),
@@ -115,17 +125,127 @@ def test_a_study_has_one_level_so_a_run_that_stalls_low_is_censored():
     assert threshold_event(runs["low"], Threshold()).step == 50
 
 
-def test_the_event_is_the_first_start_that_a_plain_search_finds():
-    def lasts(past):
-        dips = [(m.start(), len(m[0])) for m in re.finditer("0+", past)]
-        return past.startswith("111") and all(n < 3 or n <= start / 4 for start, n in dips)
-
+def test_the_event_and_the_collapse_are_those_that_a_plain_search_finds():
     random = np.random.default_rng(0)
     for _ in range(500):
         values = np.repeat(np.arange(8) % 2, random.integers(1, 9, 8) ** random.integers(1, 3, 8))
         past = "".join(map(str, values))
-        starts = [10 * i for i in range(1, len(past)) if past[i - 1] == "0" and lasts(past[i:])]
-        if np.median(abs(np.diff(values))) == 0:
-            assert threshold_event(curve(values), Threshold(level=0.5)).step == min(
-                starts, default=None
+        if np.median(abs(np.diff(values))) == 0 and (start := past.find("111")) > 0:
+            event, collapse = (
+                threshold_event(curve(values), Threshold(level=0.5)),
+                past.find("000", start),
             )
+            assert (event.step, event.collapse_step) == (
+                10 * start,
+                10 * collapse if collapse > 0 else None,
+            )
+
+
+def test_a_noisy_rise_from_any_plateau_is_dated_at_its_middle():
+    random, steps = np.random.default_rng(0), np.arange(100)
+    for _ in range(200):
+        low, middle, width = random.uniform(0, 0.6), random.uniform(30, 70), random.uniform(0.3, 4)
+        values = low + 0.35 / (1 + np.exp((middle - steps) / width)) + random.normal(0, 0.01, 100)
+        values[0] *= random.integers(2) or low < 0.1
+        event = threshold_event(curve(values, steps=steps), Threshold())
+        assert event.crossing == pytest.approx(middle, abs=0.7 + width / 2)
+        assert event.plateau == pytest.approx(low, abs=0.015)
+        assert event.collapse_step is None
+
+
+def test_a_stray_value_is_no_event_even_with_a_hold_of_one():
+    assert threshold_event(curve([0.1, 0.1, 0.9] + [0.1] * 5 + [0.9]), Threshold(hold=1)).step == 80
+
+
+@pytest.mark.parametrize(
+    ("values", "why"),
+    [
+        ([0.5, 0.56, 0.49, 0.55, 0.52, 0.6, 0.55, 0.61, 0.57], "within its noise"),
+        ([0.1] * 5 + [0.13] * 5, "would have to reach 0.19"),
+        ([0.6] * 5 + [0.3] * 5, "never stays above its start of 0.6"),
+        ([0] + [0.5] * 9, "may only be chance"),
+        ([0.99] * 9, "already at 0.99"),
+        ([0.1] * 8 + [0.9], "only at the very end"),
+    ],
+)
+def test_a_no_says_why(values, why):
+    result = probekit.analyze(pd.DataFrame({"step": range(len(values)), "acc": values}), "acc")
+    assert why in result.summary["reason"]
+
+
+RISE = np.array([0.0] * 6 + [1.0] * 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("ce_head_acc", 0.1 + 0.8 * RISE, "accuracy"),
+        ("loss_recovered", 0.1 + 0.8 * RISE, "accuracy"),
+        ("acc", 10 + 90.2 * RISE, "accuracy"),
+        ("top1_error", 0.9 - 0.8 * RISE, "loss"),
+        ("objective", 3 - 2 * RISE, "loss"),
+        ("neg_loss", 2 * RISE - 3, "score"),
+        ("bleu", 3 + 30 * RISE, "score"),
+    ],
+)
+def test_a_curves_kind_comes_from_its_values_as_well_as_its_name(name, values, kind):
+    result = probekit.analyze(pd.DataFrame({"step": range(12), name: values}), name)
+    assert (result.summary["kind"], result.runs["event_step"][0]) == (kind, 6)
+
+
+@pytest.mark.parametrize("name", ["ppl", "objective"])
+def test_a_perplexity_has_the_event_of_its_loss(name):
+    loss = 12 - 9 / (1 + np.exp((40 - np.arange(80)) / 4.1))
+    table = pd.DataFrame({"step": range(80), "loss": loss, name: np.exp(loss)})
+    ours, theirs = (probekit.analyze(table, each).summary["events"][0] for each in (name, "loss"))
+    assert (ours["step"], ours["level"]) == (theirs["step"], pytest.approx(np.exp(theirs["level"])))
+
+
+def test_a_study_in_two_units_is_an_error():
+    runs = [
+        pd.DataFrame({"run": unit, "step": range(12), "acc": unit * (0.1 + 0.8 * RISE)})
+        for unit in (1, 100)
+    ]
+    with pytest.raises(
+        ProbekitError, match='from 0 to 1 in run "1", but is in percent in run "100"'
+    ):
+        probekit.analyze(pd.concat(runs), "acc")
+
+
+def test_a_studys_level_is_above_a_run_that_never_leaves_a_high_plateau():
+    runs = {f"r{i}": curve([0.01] * (9 + i) + [0.99] * 9) for i in range(4)}
+    runs["guesses"] = curve([0.01] + [0.55] * 20)
+    events = events_of(runs, Analysis())
+    assert [each["threshold"].step for each in events.values()] == [90, 100, 110, 120, None]
+
+
+def test_pythias_clear_rises_are_events_and_its_scores_at_chance_are_not(real_data):
+    evidence = read_curves(real_data / "pythia-410m-evals")
+
+    def event(name):
+        (by_rule,) = question_of(evidence, Analysis(capability=name)).events.values()
+        return by_rule["threshold"]
+
+    assert event("piqa/acc").step in (3000, 13_000)
+    # The geometric mean of 3.6 million and 11.
+    assert event("lambada_openai/ppl").level == pytest.approx(6300, rel=0.05)
+    assert event("lambada_openai/ppl").step == 1000
+    subjects = [
+        n.metric
+        for n in evidence.names
+        if n.metric.startswith("hend") and n.metric.endswith("/acc")
+    ]
+    assert len(subjects) == 57
+    assert not any(event(subject).step for subject in subjects)
+
+
+def test_no_public_transformer_is_dated_at_its_plateau(real_data):
+    table = pd.read_parquet(real_data / "grokking-curves/transformer.parquet")
+    table = table[["run", "config", "step", "test_acc"]]
+    passes = table[table["test_acc"] >= 0.75].groupby("run")["step"].min()
+    together = probekit.analyze(table, "test_acc").runs.set_index("run")["event_step"].dropna()
+    assert set(together.index) == set(passes.index)
+    assert (together / passes).between(0.8, 3).all()
+    for run, own in table[table["run"].isin(passes.index)].groupby("run"):
+        alone = threshold_event(curve(own["test_acc"], steps=own["step"]), Threshold())
+        assert 0.8 < alone.step / passes[run] < 1.5

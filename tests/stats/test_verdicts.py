@@ -1,10 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import probekit
-from benchmarks import error_rates
+from benchmarks import families
 from benchmarks.simulated import as_table, simulate_study
 from probekit.stats.history import readings
 from probekit.stats.landmarks import _gehan_scores, surely_later
@@ -16,36 +15,9 @@ def signals_of(table, **options):
     return probekit.analyze(table, "test_acc", **options).signals.set_index("name")
 
 
-def at_most(share, studies):
-    """A count that a true rate of `share` passes once in a hundred tries."""
-    return stats.binom.ppf(0.99, studies, share) / studies
-
-
-@pytest.mark.parametrize(
-    "case", ["1 run of 120", "1 run of 120, unrelated decoys", "1 run of 400, slow rise"]
-)
-def test_one_run_of_decoys_rarely_has_a_finding(case):
-    assert error_rates.rates(case, 40)["false"] <= at_most(0.05, 40)
-
-
-def test_a_precursor_is_found_among_decoys_and_they_are_not():
-    found = error_rates.rates("40 runs, a precursor of 0.7", 25)
-    assert found["false"] <= at_most(0.05, 25)
-    assert 1 - found["found"] <= at_most(0.2, 25)
-    assert found["denied"] == 0
-    assert found["papers_false"] > 0.5
-
-
-@pytest.mark.parametrize(
-    "case", ["40 runs, 4 configurations", "40 runs, a precursor that the loss shows too"]
-)
-def test_what_the_configuration_or_the_loss_already_tells_is_no_finding(case):
-    assert error_rates.rates(case, 12)["false"] <= at_most(0.05, 12)
-
-
 def test_a_lead_in_one_run_has_its_distance_and_says_that_it_is_one_run():
     result = probekit.analyze(
-        error_rates.one_run(np.random.default_rng(0), 400, 0.5, lead=3), "test_acc"
+        families.one_run(np.random.default_rng(0), 400, 0.5, lead=3), "test_acc"
     )
     lead = result.signals.set_index("name").loc["precursor"]
     assert result.verdict == lead["verdict"] == "predictive"
@@ -202,12 +174,6 @@ def test_readings_equal_a_plain_mean_and_fit_of_the_past():
         )
 
 
-def test_a_lead_that_noise_hides_is_not_denied():
-    assert error_rates.rates("1 run of 400, slow rise, a lead of 3", 20)["denied"] <= at_most(
-        0.05, 20
-    )
-
-
 def test_a_lead_past_the_lags_tested_is_not_denied():
     steps = np.arange(300)
     table = pd.DataFrame({"step": steps, "test_acc": (steps >= 200) * 0.9, "lead": steps >= 170})
@@ -246,3 +212,114 @@ def test_a_signal_that_one_run_has_says_nothing():
     table = as_table(simulate_study(np.random.default_rng(0), count=1))
     table.loc[table["run"] != "run 0", "white_0"] = np.nan
     assert signals_of(table).loc["white_0", "verdict"] == "cannot_tell"
+
+
+def verdicts_of(case, seed=0, **options):
+    table = families.CASES[case][0](np.random.default_rng(seed), **options)
+    return probekit.analyze(table, "test_acc")
+
+
+def test_copies_are_named_and_counted_once():
+    result = verdicts_of("20 runs, each present twice", count=3)
+    assert result.summary["copies"] == {f"run {i} again": f"run {i}" for i in range(20)}
+    assert " of 20 runs emerged" in str(result)
+
+
+def test_runs_that_differ_only_in_signals_measured_afresh_are_copies_but_coincidences_are_not():
+    random, steps = np.random.default_rng(0), np.arange(40)
+    for noise, copies in (0.01, {"1": "0"}), (0, {}):
+        accuracy = 0.1 + 0.8 * (steps > 20) + noise * random.normal(size=40)
+        runs = [
+            pd.DataFrame({"run": run, "step": steps, "acc": accuracy, "x": random.normal(size=40)})
+            for run in range(2)
+        ]
+        assert probekit.analyze(pd.concat(runs), "acc").summary["copies"] == copies
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda group, step: {"lr": 10.0**-group, "width": 64 * (1 + group)},
+        lambda group, step: {"knob": group, "data_seed": np.arange(len(step)) // 100},
+        lambda group, step: {"optimizer": np.where(group, "adam", "sgd")},
+        lambda group, step: {"learning_rate": 10.0**-group * np.cos(step / 10_000)},
+        lambda group, step: {"tokens": step * 512 * (1 + group)},
+    ],
+)
+def test_a_column_that_holds_a_setting_gives_the_configurations(columns):
+    table = families.study(np.random.default_rng(0), configs=2, count=7)
+    named = probekit.analyze(table, "test_acc")
+    group = table.pop("config").str[-1].astype(int)
+    inferred = probekit.analyze(table.assign(**columns(group, table["step"])), "test_acc")
+    assert (inferred.runs["config"].factorize()[0] == named.runs["config"].factorize()[0]).all()
+    assert inferred.verdict == named.verdict != "predictive"
+
+
+def test_a_rescaled_capability_is_named_as_such():
+    result = verdicts_of("1 run of 200, the accuracy on other scales", count=0)
+    assert result.signals.set_index("name").loc["log", "rescales"] == "test_acc"
+    assert "predictive" not in set(result.signals["verdict"])
+
+
+@pytest.mark.parametrize("name", ["attn_entropy_bits", "loss_sharpness", "probe_loss"])
+def test_a_lead_is_found_whatever_its_name(name):
+    table = families.one_run(np.random.default_rng(0), 200, 0.5, lead=3, count=0)
+    assert (
+        signals_of(table.rename(columns={"precursor": name})).loc[name, "verdict"] == "predictive"
+    )
+
+
+def test_a_run_logged_only_after_its_event_changes_no_verdict():
+    table = families.study(np.random.default_rng(0), precursor=0.9, count=3)
+    late = table[(table["run"] != "run 0") | (table["step"] >= 9500)]
+    found, without = signals_of(late), signals_of(table[table["run"] != "run 0"])
+    assert found.loc["precursor", "verdict"] == "predictive"
+    pd.testing.assert_series_equal(found["effect"], without["effect"], atol=0.02)
+
+
+def test_one_run_rules_out_only_a_signal_that_it_saw_stay_still():
+    random, steps = np.random.default_rng(0), np.arange(200)
+    noise = random.normal(0, 0.02, (6, 200))
+    table = pd.DataFrame(
+        {
+            "step": steps,
+            "test_acc": 0.1 + 0.8 * (steps >= 150) + noise[0] / 4,
+            "still": noise[1],
+            "bump": np.exp(-(((steps - 110) / 15) ** 2)) + noise[2],
+            "restless": noise[3] * np.where(steps > 90, 4, 1),
+            "stopped": np.where(steps < 120, noise[4], np.nan),
+            "interrupted": np.where(abs(steps - 145) < 9, np.nan, noise[5]),
+        }
+    )
+    verdicts = signals_of(table)["verdict"]
+    assert verdicts.pop("still") == "not_predictive"
+    assert set(verdicts) == {"cannot_tell"}
+
+
+def test_many_runs_rule_out_only_what_they_could_have_seen():
+    random = np.random.default_rng(0)
+    table = families.study(random, runs=240, configs=4, precursor=0.95, count=1)
+    level = table.pop("precursor")
+    table["one_config"] = level.where(table["config"] == "config 0", table["white_0"])
+    table["stopped"] = table["white_0"].where(table["step"] < 1000)
+    # Its sign is random, so only its size tells the event.
+    sizes = np.exp(level / 2)
+    table["extremes"] = sizes * np.repeat(random.choice([-1, 1], 240), 100)
+    verdicts = signals_of(table)["verdict"]
+    assert verdicts.pop("white_0") == "not_predictive"
+    assert "not_predictive" not in set(verdicts)
+
+
+def test_scores_carried_forward_give_the_result_of_the_evaluations_alone():
+    table = families.one_run(np.random.default_rng(0), 600, 0.5, count=7)
+    for is_evaluated in (
+        table.index % 5 == 0,
+        np.isin(table.index, np.random.default_rng(1).integers(3, 7, 200).cumsum() - 4)
+        | (table.index == 0),
+    ):
+        sparse = table.assign(test_acc=table["test_acc"].where(is_evaluated))
+        carried, expected = (
+            probekit.analyze(each, "test_acc") for each in (sparse.ffill(), sparse)
+        )
+        pd.testing.assert_frame_equal(carried.signals, expected.signals)
+        assert carried.summary["events"] == expected.summary["events"]

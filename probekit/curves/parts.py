@@ -1,0 +1,71 @@
+"""Compares and merges the parts of a log. Here each part's curves are in order."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from probekit.errors import listed
+
+from .log import Logged, Part, Remarks
+
+# What a writer calls its folder when given no name. It makes a new one at each restart.
+UNNAMED = re.compile(r"(?:^|(?<=/))(?:[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*|version_\d+)")
+TOKEN = re.compile(r"[^\W\d_]+(?:[-_= ]?\d+(?:\.\d+)?)?|\d+(?:\.\d+)?")
+# One run may be saved twice, in single precision or with few decimals.
+ROUNDING = 1e-3
+MOST_NAMED = 4
+
+
+def tokens_of(part: Part) -> frozenset[str]:
+    """The words of its name, each with the number that follows it."""
+    found = TOKEN.findall(UNNAMED.sub("", part.name).lower())
+    return frozenset(re.sub(r"[-_= ]", "", token) for token in found)
+
+
+def by_metric(part: Part) -> dict[object, Logged]:
+    return {(curve.metric, curve.probe, curve.seed): curve for curve in part.curves}
+
+
+def shared_curves(first: Part, second: Part) -> list[tuple[Logged, Logged]]:
+    theirs = by_metric(second)
+    return [(curve, theirs[key]) for key, curve in by_metric(first).items() if key in theirs]
+
+
+def differ_in_setup(first: Part, second: Part) -> bool:
+    seeds = [{t for t in tokens_of(part) if re.match(r"seed\d", t)} for part in (first, second)]
+    return any(a and b and a != b for a, b in (seeds, (first.config, second.config)))
+
+
+def disagree(first: Part, second: Part) -> bool:
+    """Whether they differ in a seed, in their configuration, or in a value at the same step."""
+    for a, b in shared_curves(first, second):
+        _, mine, theirs = np.intersect1d(a.steps, b.steps, assume_unique=True, return_indices=True)
+        if not np.allclose(a.values[mine], b.values[theirs], ROUNDING, ROUNDING * a.values.std()):
+            return True
+    return differ_in_setup(first, second)
+
+
+def merged(first: Part, second: Part) -> Part:
+    """Under the first's name. Where both have a step, the first's value counts."""
+    curves = by_metric(first)
+    for key, curve in by_metric(second).items():
+        if (earlier := curves.get(key)) is not None:
+            steps, rows = np.unique(np.append(earlier.steps, curve.steps), return_index=True)
+            values = np.append(earlier.values, curve.values)[rows]
+            curve = curve._replace(steps=steps, values=values)
+        curves[key] = curve
+    config, settings = first.config or second.config, second.settings | first.settings
+    return replace(first, curves=list(curves.values()), config=config, settings=settings)
+
+
+def note_joined(remarks: Remarks, how: str, groups: Iterable[list[Part]]) -> None:
+    names = [
+        " + ".join(part.name or "." for part in group[:MOST_NAMED])
+        + f" + {len(group) - MOST_NAMED:,} more" * (len(group) > MOST_NAMED)
+        for group in groups
+        if len(group) > 1
+    ]
+    if names:
+        remarks.notes.append(f"Read as one run, since {how}: {listed(names, 3)}.")
