@@ -61,6 +61,15 @@ LAYOUTS = {
         "import importlib\ndef f(n='er'):\n    return importlib.import_module('help' + n).VALUE",
         {"helper.py": VALUE},
     ),
+    "a data file": (
+        "from pathlib import Path\nFILE = Path(__file__).parent / 'data' / 'n.txt'\n"
+        "N = int(FILE.read_text())\ndef f():\n    return N",
+        {"data/n.txt": "{}"},
+    ),
+    "an import's data file": (
+        TOP,
+        {"helper.py": "import json\nVALUE = json.load(open('n.json'))", "n.json": "{}"},
+    ),
     "by its path": (
         "import runpy\ndef f():\n    return runpy.run_path('../far/a-b.py')['VALUE']",
         {"../far/a-b.py": VALUE},
@@ -107,7 +116,8 @@ def test_an_edit_to_an_import_changes_the_value_and_the_hash(layout, named, writ
 
 
 def test_a_file_that_imports_only_libraries_is_keyed_by_its_own_hash(write):
-    text = "import json, numpy, probekit\nfrom torch import nn\ndef f():\n    return 1"
+    text = "import json, numpy, probekit\nfrom torch import nn\ndef f():\n    open('log', 'a')"
+    write("log", "It writes this, and doesn't read it.")
     write("mine.py", text)
     write("unrelated.py", "")
     assert load_function("mine.py:f").source_hash == hashlib.sha256(text.encode()).hexdigest()

@@ -1,9 +1,8 @@
-"""Which of the user's own files a module imports, at any depth. They are read, and never run.
+"""Which of the user's own files a module imports or reads, at any depth. None is run.
 
 The user's own are all but Python's, probekit's and those installed from a package index.
 """
 
-import ast
 import functools
 import hashlib
 import importlib
@@ -22,16 +21,17 @@ from pkgutil import iter_modules
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-IMPORTERS = ("import_module", "__import__", "run_module")
-FILE_RUNNERS = ("spec_from_file_location", "SourceFileLoader", "run_path", "exec")
-LONGEST_PATH = 255
+from .statements import statements_of
+
+# A larger data file goes by its size and time, so that a finished run still returns at once.
+MOST_HASHED_BYTES = 10**8
 # Even from a checkout: none of these can be run twice in a process.
 NEVER_THE_USERS = ("__main__", "numpy", "probekit", "torch")
 BY_PATH = "_probekit_"
 
 
 class Source(NamedTuple):
-    """One module. A namespace package has no file, and only a package has folders."""
+    """A module or a data file. A namespace package has no file, and only a package has folders."""
 
     file: Path | None
     folders: tuple[str, ...] = ()
@@ -46,44 +46,8 @@ Sources = dict[str, Source]
 
 
 def name_of(file: Path) -> str:
-    """For a file that is run by its path."""
+    """For a file that is run or read by its path."""
     return BY_PATH + hashlib.sha256(bytes(file)).hexdigest()[:16]
-
-
-class _Statements(NamedTuple):
-    names: list[str]
-    """A relative import starts with its dots."""
-    strings: list[str]
-    computes_names: bool
-    edits_path: bool
-
-
-@functools.lru_cache(maxsize=1000)
-def _statements(code: bytes) -> _Statements:
-    names, strings, computes_names, edits_path = [], [], False, False
-    try:
-        nodes = list(ast.walk(ast.parse(code)))
-    except (SyntaxError, ValueError):
-        # Importing it says what is wrong, if it is ever imported.
-        nodes = []
-    for node in nodes:
-        match node:
-            case ast.Import():
-                names += [each.name for each in node.names]
-            case ast.ImportFrom():
-                home = "." * node.level + (f"{node.module}." if node.module else "")
-                names += [home + each.name for each in node.names]
-            case ast.Constant(str(text)) if len(text) <= LONGEST_PATH and text.isprintable():
-                strings.append(text)
-            case ast.Attribute(ast.Name("sys"), "path") | ast.Name("addsitedir"):
-                edits_path = True
-            case ast.Call(ast.Name(called) | ast.Attribute(attr=called), arguments):
-                match arguments:
-                    case [ast.Constant(str(name)), *_] if called in IMPORTERS:
-                        names.append(name)
-                    case _:
-                        computes_names |= called in IMPORTERS + FILE_RUNNERS
-    return _Statements(names, strings, computes_names, edits_path)
 
 
 @functools.cache
@@ -194,29 +158,37 @@ class _Search:
             for module in self.add(".".join(each.relative_to(root).with_suffix("").parts))
         ]
         for text in strings:
-            if text.endswith(".py"):
-                for each in filter(Path.is_file, (Path(text), file.parent / text)):
-                    names.append(name_of(each.resolve()))
-                    self.add_file(names[-1], Source(each.resolve()))
-            else:
-                names += self.add(text.rstrip(".") + ".*" * text.endswith("."))
-        return names
+            names += self.add(text.rstrip(".") + ".*" * text.endswith("."))
+        return names + self._add_files(
+            (text for text in strings if text.endswith(".py")), file.parent
+        )
+
+    def _add_files(self, paths: Iterable[str], folder: Path) -> list[str]:
+        """Those of `paths` that are files, from the working directory or from `folder`."""
+        places = (home / os.path.expanduser(path) for path in paths for home in (Path(), folder))  # noqa: PTH111
+        files = {name_of(each.resolve()): each.resolve() for each in filter(os.path.isfile, places)}
+        for name, file in files.items():
+            self.add_file(name, Source(file))
+        return list(files)
 
     def read(self, name: str) -> None:
         source = self.found[name]
         if (file := source.file) is None:
             return
-        code = file.read_bytes()
-        said = _statements(code if file.suffix.lower() == ".py" else b"")
-        texts = filter(None, said.strings if said.edits_path else ())
+        stat = file.stat()
+        is_large = stat.st_size > MOST_HASHED_BYTES
+        code = f"{stat.st_size} {stat.st_mtime_ns}".encode() if is_large else file.read_bytes()
+        said = statements_of(code if file.suffix.lower() == ".py" else b"")
+        texts = said.strings if said.edits_path else ()
         hinted = (home / text for text in texts for home in (file.parent, Path.cwd()))
         package, imports = name if source.folders else name.rpartition(".")[0], []
-        with importing_from(*filter(Path.is_dir, hinted)):
+        with importing_from(*filter(os.path.isdir, hinted)):
             for each in said.names:
                 with suppress(ImportError):
                     imports += self.add(resolve_name(each, package))
             if said.computes_names:
                 imports += self._add_reachable(name, file, said.strings)
+        imports += self._add_files(sorted(said.read), file.parent)
         self.found[name] = source._replace(
             sha256=hashlib.sha256(code).hexdigest(),
             imports=frozenset(imports) - {name},
