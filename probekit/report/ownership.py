@@ -12,7 +12,7 @@ from typing import Any
 from probekit.errors import ProbekitError
 from probekit.files import not_ours, write_atomically
 from probekit.receipts import RECEIPT_FILE
-from probekit.store import file_digest
+from probekit.store import digest, file_digest
 
 RECORD_FILE, HASHES_KEY = "record.json", "files_sha256"
 LEDGER_FILE = "store/written.json"
@@ -41,11 +41,15 @@ class Ledger:
     def __init__(self, folder: Path, name: str = LEDGER_FILE) -> None:
         self.folder, self.path, self.known = folder, folder / name, set[tuple[str, str]]()
         with suppress(OSError, ValueError, TypeError):
-            self.known = {(file, sha256) for file, sha256 in json.loads(self.path.read_bytes())}
+            checksum, pairs = json.loads(self.path.read_bytes())
+            self.known = set(map(tuple, pairs)) if checksum == digest(pairs) else set()
 
     def owns(self, name: str) -> bool:
         path = self.folder / name
-        return path.is_file() and not path.is_symlink() and (name, file_digest(path)) in self.known
+        # A record that came from someone else can't claim a file outside its folder.
+        if Path(name).is_absolute() or ".." in Path(name).parts or path.is_symlink():
+            return False
+        return path.is_file() and (name, file_digest(path)) in self.known
 
     def check(self, names: Iterable[str]) -> None:
         for name in names:
@@ -56,7 +60,8 @@ class Ledger:
                 raise not_ours(path.parent)
 
     def _save(self) -> None:
-        write_atomically(self.path, json.dumps(sorted(self.known)).encode())
+        pairs = sorted(self.known)
+        write_atomically(self.path, json.dumps([digest(pairs), pairs]).encode())
 
     def write(self, files: Mapping[str, bytes], removing: Collection[str] = ()) -> None:
         """All of `files` in order, or none if one isn't ours. It removes only what is ours."""
@@ -98,9 +103,7 @@ def ledger_of(folder: Path) -> Ledger:
         hashes = {name: file_digest(folder / name) for name in _unedited(folder, record["files"])}
     if not isinstance(record.get(HASHES_KEY), dict) or RECORD_FILE not in dict(ledger.known):
         hashes = hashes | {RECORD_FILE: file_digest(folder / RECORD_FILE)}
-    # A record can't claim a file outside its folder.
-    inside = (n for n in hashes if not Path(n).is_absolute() and ".." not in Path(n).parts)
-    ledger.known |= {(name, hashes[name]) for name in inside}
+    ledger.known |= hashes.items()
     return ledger
 
 
