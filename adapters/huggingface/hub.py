@@ -66,6 +66,10 @@ def _patiently(request: Callable[[], Answer]) -> Answer:
                 raise
             asked = _wait_asked(error.response)
             time.sleep(min(2**attempt if asked is None else asked, LONGEST_WAIT))
+        except HTTPError as error:
+            # Early clients of version 1 don't resume a download whose connection was dropped.
+            if type(error).__name__ != "RemoteProtocolError":
+                raise
     return request()
 
 

@@ -59,8 +59,9 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
             pyarrow.array(codes, mask=codes < 0)
         )
     content = io.BytesIO()
+    content.write(f"{','.join(columns)}\n".encode())
     options = pyarrow.csv.WriteOptions(
-        quoting_style="needed" if quoted else "none", quoting_header="none"
+        include_header=False, quoting_style="needed" if quoted else "none"
     )
     pyarrow.csv.write_csv(pyarrow.table(columns), content, options)
     return content.getvalue()

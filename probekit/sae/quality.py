@@ -42,7 +42,7 @@ def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:
             features.frombytes(part.indices.astype(np.int32).tobytes())
             counts.frombytes(np.diff(part.indptr).astype(np.int32).tobytes())
         index = sparse.get_index_dtype(maxval=len(values))
-        starts = np.cumulative_sum(counts, dtype=index, include_initial=True)
+        starts = np.cumsum(np.insert(counts, 0, 0), dtype=index)
         arrays = np.asarray(values), np.asarray(features), starts
         return sparse.csr_array(arrays, shape=(len(counts), sae.features))
 
