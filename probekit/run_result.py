@@ -32,7 +32,12 @@ def check_folder_for(recipe: Recipe, out: Path) -> None:
         names += [f"graphs/{name}*.graphml"] * probe.graphml
     names += ["landmarks.csv"] * (blocks.study is not None)
     names += [*EVALUATION_FILES, "forecaster.json"] * (blocks.forecast is not None)
-    curves = [member.model.curve for member in recipe.members]
+    curves = [member.model.curve for member in recipe.members if member.model.curve]
+    if any(Path(curve).expanduser().resolve() == out.resolve() for curve in curves):
+        raise ProbekitError(
+            f"{recipe.source}: model.curve is the output folder, whose results would then be read "
+            "as the log; name the log's file, or choose another --out"
+        )
     check_folder(out, "recipe", names + drawn_names(figures), curves)
 
 

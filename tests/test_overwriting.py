@@ -132,6 +132,22 @@ def test_an_input_is_never_replaced_even_if_it_is_ours(tmp_path):
         refuses(out, "input", lambda s=source: probekit.analyze(s, "acc", run="a", out=out))
 
 
+def test_a_log_may_grow_beside_its_results_which_are_the_input_only_once_it_is_gone(tmp_path):
+    for steps, run in (20, None), (30, "a"), (40, None):
+        log(steps, "ab").to_csv(tmp_path / "log.csv", index=False)
+        probekit.analyze(tmp_path, "acc", run=run, out=tmp_path)
+        assert pd.read_csv(tmp_path / "metrics.csv")["step"].max() == steps - 1
+    (tmp_path / "log.csv").unlink()
+    refuses(tmp_path, "input", lambda: probekit.analyze(tmp_path, "acc", run="a", out=tmp_path))
+    assert probekit.analyze(tmp_path, "acc", level=0.3, out=tmp_path).runs["event_step"][0] == 10
+
+
+def test_a_run_never_reads_its_own_results_as_its_log(tiny_recipe, tmp_path):
+    log().to_csv(tmp_path / "log.csv", index=False)
+    options = {"overrides": {"model.curve": str(tmp_path)}, "out": tmp_path}
+    refuses(tmp_path, "output folder", lambda: probekit.run(tiny_recipe, **options))
+
+
 def test_python_calls_replace_only_what_they_saved(tiny_result, tmp_path):
     for step in 10, 60:
         tiny_result.sae("sparse", step).save(tmp_path)

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from probekit.curves.formats.results import TABLE
+from probekit.curves.log import Remarks
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
 from probekit.record import analysis_record
-from probekit.report.publish import check_folder
+from probekit.report.ownership import check_not_read
+from probekit.report.publish import check_folder, csv_bytes
 from probekit.result import ALWAYS_WRITTEN, Result
 from probekit.settings import validated
 from probekit.stats.findings import find
@@ -44,7 +47,7 @@ def analyze(
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder, "analysis", ALWAYS_WRITTEN, [table])
-    evidence = read_curves(table, step)
+    evidence = read_curves(table, step, remarks := Remarks())
     if run is not None:
         if run not in evidence.runs:
             raise ProbekitError(f'no run "{run}"; {suggestion(run, evidence.runs)}')
@@ -53,5 +56,9 @@ def analyze(
         resolve(target, evidence.names)
     result = Result(find(evidence, chosen), folder)
     if folder is not None:
+        # Where the logs are gone, the folder's own table is the input, and must stay as it is.
+        own = folder / TABLE
+        if remarks.own_tables and own.exists() and own.read_bytes() != csv_bytes(result.metrics):
+            check_not_read([own], remarks.own_tables)
         result.write(analysis_record(chosen, evidence.table))
     return result

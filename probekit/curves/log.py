@@ -74,6 +74,8 @@ class Remarks:
     displaced: int = 0
     """How many values gave way to others for the same steps."""
     standard_errors: dict[str, float] = field(default_factory=dict)
+    own_tables: list[Path] = field(default_factory=list)
+    """The tables of probekit's own that were read."""
 
     def all_notes(self) -> list[str]:
         notes, by_reason = list(self.notes), defaultdict(list)

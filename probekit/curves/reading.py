@@ -106,9 +106,11 @@ def _read_folder(folder: Path, step: str | None, remarks: Remarks) -> list[Part]
     return parts
 
 
-def read_curves(source: Source, step: str | None = None) -> Evidence:
+def read_curves(
+    source: Source, step: str | None = None, remarks: Remarks | None = None
+) -> Evidence:
     """From a DataFrame, a file or a folder. `step` names a table's step column."""
-    remarks = Remarks()
+    remarks = remarks or Remarks()
     if isinstance(source, pd.DataFrame):
         return evidence_of(read_frame(source, step, remarks), "run", remarks)
     if not isinstance(source, str | os.PathLike):

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 from probekit.errors import ProbekitError, at, blaming, suggestion
 from probekit.files import PathLike, not_ours, write_atomically
 from probekit.settings import Settings, validated
+from probekit.stats.kinds import is_in_percent
 from probekit.stats.settings import CapabilityKind
 from probekit.stats.table import Name, Steps, Trace, Traces, Values
 from probekit.store import digest
@@ -32,8 +33,7 @@ LEAST_SCALE = 0.1
 # A level is unlike those seen if it is outside their range by this share of that range.
 UNLIKE_MARGIN = 0.5
 STALE_GAPS = 3
-# Rounding may take a share a little past 1.
-LARGEST_SHARE, LOW_PERCENT = 1.001, 2
+LOW_PERCENT = 2
 COLUMNS = ["step", "chance", "expected_step", "low", "high", "alarm", "unlike"]
 # In the file, each of these is put on one line.
 NUMBER_LIST = re.compile(r"\[\n[\d\s,.eE+\-nul]*\n *\]")
@@ -153,7 +153,7 @@ class Forecaster(Settings):
 
     def _units(self, accuracies: Values) -> Values:
         """Percent is told from the past alone, as all that a forecast sees must be."""
-        above, seen = np.cumsum(accuracies > LARGEST_SHARE), np.arange(len(accuracies)) + 1
+        above, seen = np.cumsum(is_in_percent(accuracies)), np.arange(len(accuracies)) + 1
         is_no_stray = (above >= HOLD) | (HOLD * above > seen) | (accuracies[0] >= self.level)
         # Values up to 1 are shares, unless the study's percentages were as low.
         lowest = min((each.lowest[0] or 0) for each in self.calibration)

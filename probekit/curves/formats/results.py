@@ -54,6 +54,7 @@ def is_table(file: LogFile) -> bool:
 def _read(file: LogFile) -> list[Part]:
     """What a table can't say stands beside it."""
     folder, configs = file.path.parent, {}
+    file.remarks.own_tables.append(file.path)
     with blaming("can't read the results beside it"):
         if (folder / RUNS).exists():
             cells = Cells(pd.read_csv(folder / RUNS, dtype=str, keep_default_na=False))
