@@ -40,7 +40,7 @@ def old(tmp_path):
 
 
 def numbers(folder):
-    table = pd.read_csv(folder / "metrics.csv")
+    table = pd.read_csv(folder / "metrics.csv", dtype={"value": object}).astype({"value": float})
     return table.set_index(["step", "probe", "seed", "metric"])["value"].sort_index()
 
 

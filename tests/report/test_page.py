@@ -143,7 +143,7 @@ def test_a_click_on_the_heatmap_opens_that_timeline_and_steps_can_be_logarithmic
     shown = downloaded(page, "timelines").query(
         "curve == @name and series.str.startswith('addition')"
     )
-    expected = tiny_result.aggregate.query("probe == 'paper' and metric == @name[6:]")
+    expected = tiny_result.aggregate.query(f"probe == 'paper' and metric == '{name[6:]}'")
     assert shown[["value", "noise_floor"]].to_numpy() == pytest.approx(
         expected[["mean", "noise_floor"]].to_numpy(), rel=1e-3
     )
