@@ -4,6 +4,7 @@ Nothing here imports torch or pandas, which would take longer than all the rest.
 """
 
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -31,12 +32,20 @@ class Receipt(NamedTuple):
         write_atomically(folder / RECEIPT_FILE, json.dumps(content).encode())
 
 
+def _stamp_of_saes(stage: Path) -> list[int]:
+    """A study has thousands, for which `stamp_of` is too slow."""
+    times: list[int] = []
+    with suppress(FileNotFoundError, NotADirectoryError):
+        # A name with a dot is that of the locks, or of an SAE that another run is still training.
+        for entry in [each for each in os.scandir(stage) if "." not in each.name]:
+            times += [max(s.st_ctime_ns, s.st_mtime_ns) for s in map(os.stat, os.scandir(entry))]
+    return [len(times), sum(times)]
+
+
 def state_of(folder: Path, files: Iterable[str]) -> str:
     """Of the results, the SAEs that they point to, and the code that drew them."""
-    # A name with a dot is that of a lock, or of an SAE that another run is still training.
-    saes = sorted(path for path in folder.glob("store/saes/*") if "." not in path.name)
-    paths = [Path(__file__).parent, *(folder / name for name in files), *saes]
-    return digest(list(map(stamp_of, paths)))
+    paths = [Path(__file__).parent, *(folder / name for name in files)]
+    return digest(list(map(stamp_of, paths)), _stamp_of_saes(folder / "store" / "saes"))
 
 
 def receipt_in(folder: Path) -> Receipt | None:
