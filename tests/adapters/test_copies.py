@@ -31,7 +31,9 @@ def trained(tiny_language_model, tmp_path_factory):
         model(batch, labels=batch).loss.backward()
         optimizer.step()
     for name, each in models.items():
-        each.save_pretrained(folder / str(name), max_shard_size="70KB")
+        # In one order, so that every version of transformers makes the same shards.
+        state = sorted(each.state_dict().items(), key=lambda item: ("neox" not in item[0], item[0]))
+        each.save_pretrained(folder / str(name), state_dict=dict(state), max_shard_size="70KB")
     return {name: folder / str(name) for name in models}
 
 
