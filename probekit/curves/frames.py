@@ -67,7 +67,7 @@ def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame
     """Without comments, repeats of the header, and totals."""
     skipped, is_summary = np.zeros((2, len(frame)), bool)
     for name in dict.fromkeys([step, frame.columns[0], labelled(frame.columns, "run") or step]):
-        if frame[name].dtype.kind in "biuf":
+        if frame[name].dtype.kind in "biuf" or as_text(frame[name]).str.isdecimal().all():
             continue
         codes, cells = pd.factorize(as_text(frame[name]), use_na_sentinel=False)
         words = pd.Series(cells).str.strip().str.lower()

@@ -1,6 +1,9 @@
 """Jobs that resume each other, each with a file, a folder or a column of its own."""
 
+import itertools
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +44,8 @@ class Chain:
     span: Span
     place: int
     """Of its first job, among all the parts."""
+    tokens: frozenset[str]
+    """Of its latest job."""
 
 
 def _span(part: Part) -> Span:
@@ -77,33 +82,35 @@ def _may_resume(job: Part, span: Span, chain: Chain, is_alone: bool) -> bool:
 
 
 def _resumed(job: Part, span: Span, chains: list[Chain]) -> Chain | None:
-    # A fresh run logs first within about one interval of step 0.
-    earlier = [
-        chain
-        for chain in chains
-        if span.start > max(chain.span.start, span.interval or chain.span.interval)
-        and shared_curves(chain.run, job)
-        and not differ_in_setup(chain.run, job)
-    ]
+    """Of the runs that it may resume, the nearest by name, and then by its curves."""
+    tokens, by_distance = tokens_of(job), defaultdict(list)
+    for chain in chains:
+        # A fresh run logs first within about one interval of step 0.
+        if span.start > max(chain.span.start, span.interval or chain.span.interval):
+            by_distance[len(tokens ^ chain.tokens)].append(chain)
 
-    def distance(chain: Chain) -> tuple[int, float]:
-        return len(tokens_of(job) ^ tokens_of(chain.jobs[-1])), _jump(chain.run, job)
+    def is_alike(chain: Chain) -> bool:
+        return bool(shared_curves(chain.run, job)) and not differ_in_setup(chain.run, job)
 
-    if UNNAMED.search(job.place) and span.interval:
-        namesakes = [chain for chain in earlier if tokens_of(chain.jobs[-1]) == tokens_of(job)]
-        if namesakes:
-            return namesakes[-1]
-    fitting = [chain for chain in earlier if _may_resume(job, span, chain, len(earlier) == 1)]
-    nearest = sorted(fitting, key=distance)[:2]
-    if len(nearest) == 2:
-        (words, jump), (other_words, other_jump) = map(distance, nearest)
-        if words == other_words and other_jump <= max(LARGEST_JUMP * jump, 1):
-            rivals = " or ".join(f'"{chain.jobs[-1].name}"' for chain in nearest)
+    is_alone = (
+        len(list(itertools.islice(filter(is_alike, itertools.chain(*by_distance.values())), 2)))
+        == 1
+    )
+    for distance in sorted(by_distance):
+        earlier = list(filter(is_alike, by_distance[distance]))
+        if earlier and not distance and UNNAMED.search(job.place) and span.interval:
+            return earlier[-1]
+        fitting = (chain for chain in earlier if _may_resume(job, span, chain, is_alone))
+        nearest = sorted(((_jump(each.run, job), each) for each in fitting), key=itemgetter(0))[:2]
+        if len(nearest) == 2 and nearest[1][0] <= max(LARGEST_JUMP * nearest[0][0], 1):
+            rivals = " or ".join(f'"{chain.jobs[-1].name}"' for _, chain in nearest)
             raise ProbekitError(
                 f'"{job.name}" starts at step {span.start:,.10g}, and could resume {rivals}; '
                 "name the jobs of one run alike, as in seed0-job1 and seed0-job2"
             )
-    return nearest[0] if nearest else None
+        if nearest:
+            return nearest[0][1]
+    return None
 
 
 def with_jobs_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
@@ -117,13 +124,13 @@ def with_jobs_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
         job, span = parts[place], spans[place]
         is_late = span.start > max(first, span.interval) and not job.is_whole
         if (chain := _resumed(job, span, chains) if is_late else None) is None:
-            chains.append(Chain([job], job, span, place))
+            chains.append(Chain([job], job, span, place, tokens_of(job)))
             continue
         kept = [curve.at(curve.steps < span.start) for curve in chain.run.curves]
         remarks.displaced += sum((curve.steps >= span.start).sum() for curve in chain.run.curves)
         curves = [curve._replace(fails_at=None) for curve in kept if len(curve.steps)]
         chain.run = merged(replace(chain.run, curves=curves), job)
-        chain.span = chain.span._replace(end=span.end)
+        chain.span, chain.tokens = chain.span._replace(end=span.end), tokens_of(job)
         chain.jobs.append(job)
     note_joined(remarks, "each resumes the one before", (chain.jobs for chain in chains))
     return [chain.run for chain in sorted(chains, key=lambda chain: chain.place)]
