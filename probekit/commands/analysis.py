@@ -6,6 +6,7 @@ from typing import Any
 from probekit.curves.formats.results import TABLE
 from probekit.curves.log import Remarks
 from probekit.curves.reading import Source, read_curves
+from probekit.curves.side_by_side import run_in_name
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
 from probekit.record import analysis_record
@@ -48,11 +49,17 @@ def analyze(
     if folder is not None:
         check_folder(folder, "analysis", ALWAYS_WRITTEN, [table])
     evidence = read_curves(table, step, remarks := Remarks())
+    # A column such as `acc_seed2` is one run's `acc`.
+    if run is None and (column := run_in_name(target)) and column[0] in evidence.runs:
+        run, target = column
+        chosen = chosen.model_copy(update={"capability": target})
     if run is not None:
         if run not in evidence.runs:
             raise ProbekitError(f'no run "{run}"; {suggestion(run, evidence.runs)}')
         evidence = evidence.only([run])
     with at("target"):
+        if why := evidence.untested.get(target):
+            raise ProbekitError(f'"{target}" can\'t be a capability: {why}')
         resolve(target, evidence.names)
     result = Result(find(evidence, chosen), folder)
     if folder is not None:

@@ -25,10 +25,11 @@ LABELS = {
     "metric": ("metric", "tag", "key", "variable", "signal"),
 }
 WANDB_BAND = ("__MIN", "__MAX")
+SPLIT = re.compile(rf"(?<![a-z\d])({'|'.join(SPLIT_WORDS)})(?![a-z\d])", re.IGNORECASE)
 EPOCH_RANK = len(STEP_NAMES) - 1
 COUNTERS = {
     *("epoch", "epochs", "step", "steps", "global step", "index", "unnamed 0", "hp metric"),
-    *("total flos", "num input tokens seen"),
+    *("total flos", "num input tokens seen", "progress", "percent done", "fraction done"),
 }
 SIZES = ("sample len", "sample count", "num samples", "n samples")
 TIMING = re.compile(
@@ -67,6 +68,8 @@ def why_no_signal(metric: str) -> str | None:
     name, bare = " ".join(words), " ".join(word for word in words if word not in SPLIT_WORDS)
     if step_rank(metric) is not None or {name, bare} & COUNTERS:
         return "it only counts progress"
+    if metric.startswith("system/"):
+        return "it measures the machine"
     if name.endswith(SIZES):
         return "the size of an evaluation"
     if TIMING.search(" ".join(words_of(metric))) or TIME.fullmatch(bare):

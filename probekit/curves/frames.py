@@ -17,12 +17,15 @@ from .columns import (
     EPOCH_RANK,
     LABELS,
     PERCENT_UNIT,
+    SPLIT,
     WANDB_BAND,
+    is_label,
     labelled,
     spoken,
     step_rank,
     why_no_signal,
 )
+from .epochs import across_epochs, batch_column, last_of_each_epoch
 from .log import Logged, NotALog, Part, Remarks
 from .numbers import as_text
 from .side_by_side import chart_axis, is_wandb_chart, run_columns
@@ -52,6 +55,10 @@ def _named_columns(frame: pd.DataFrame, remarks: Remarks) -> pd.DataFrame:
     for name, count in Counter(frame.columns).items():
         if count > 1:
             raise ProbekitError(f'{count} columns are named "{name}"; rename or remove one')
+    for name in frame.columns[frame.dtypes == "object"]:
+        # A cell may hold a list or an array, which counts as text.
+        if not all(map(pd.api.types.is_scalar, frame[name])):
+            frame = frame.assign(**{name: frame[name].map(str, na_action="ignore")})
     return frame.dropna(how="all")
 
 
@@ -83,24 +90,6 @@ def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame
             f"Totals and summaries are left out: {frame.index.name or 'row'} {rows}."
         )
     return frame[~(skipped | is_summary)] if (skipped | is_summary).any() else frame
-
-
-def _across_epochs(cells: Cells, steps: Values, groups: dict[Any, Any]) -> Values | None:
-    """The steps since the start, if the log counts them afresh in each epoch."""
-    name = next((name for name in cells.frame.columns if step_rank(name) == EPOCH_RANK), None)
-    if name is None or not any((np.diff(steps[rows]) < 0).any() for rows in groups.values()):
-        return None
-    if (epochs := cells.numbers(name)) is None:
-        return None
-    found = steps.copy()
-    for rows in groups.values():
-        own, turns = steps[rows], np.diff(epochs[rows])
-        if not ((turns >= 0).all() and ((np.diff(own) < 0) == (turns > 0)).all()):
-            return None
-        gaps = np.diff(own)[np.diff(own) > 0]
-        length = own.max() - own.min() + (np.median(gaps) // 1 if len(gaps) else 1)
-        found[rows] += length * np.append(0, np.cumsum(turns > 0))
-    return found
 
 
 def _groups(labels: dict[str, "pd.Series[str]"], rows: int) -> dict[Any, Any]:
@@ -194,6 +183,20 @@ def _has_percent_signs(cells: Cells, column: str) -> bool:
     return not cells.is_plain(column) and bool(cells.text(column).str.endswith("%").any())
 
 
+def _are_stages(labels: dict[str, "pd.Series[str]"], steps: Values) -> bool:
+    """Whether the splits only follow each other, as a warm-up and the main phase do."""
+    others = {role: own.to_numpy() for role, own in labels.items() if role != "split"}
+    is_split = any(map(SPLIT.search, labels["split"].unique()))
+    return not is_split and not pd.DataFrame(others | {"step": steps}).duplicated().any()
+
+
+def _filled_down(labels: "pd.Series[str]") -> "pd.Series[str]":
+    """In a spreadsheet's merged cells, only the first row of each block has the name."""
+    is_named = (labels != "").to_numpy()
+    is_merged = is_named[:1].all() and not (is_named[1:] & is_named[:-1]).any()
+    return labels.where(is_named).ffill() if is_merged else labels
+
+
 def _settings(cells: Cells, names: list[str], rows: np.ndarray) -> dict[str, str]:
     """Those of the columns that have one value in all of `rows`."""
     found = {name: cells.frame[name].iloc[rows].dropna().unique() for name in names}
@@ -205,15 +208,30 @@ def _read(
 ) -> list[Part]:
     names = list(frame.columns)
     step = _step_column(names, chosen)
-    cells = Cells(_data_rows(frame, step, remarks))
+    frame = _data_rows(frame, step, remarks)
+    if chosen is None and step_rank(step) == EPOCH_RANK:
+        step = batch_column(frame, step) or step
+    # Fractions of an epoch are rounded, so that several steps may share one.
+    if (
+        step_rank(step) == EPOCH_RANK
+        and not any(map(is_label, names))
+        and (Cells(frame).steps(step, True) % 1 > 0).any()
+    ):
+        frame = last_of_each_epoch(frame, step, remarks)
+    cells = Cells(frame)
     steps = cells.steps(step, may_be_fractions=step_rank(step) in (None, EPOCH_RANK))
-    _check_same_steps(cells, step, chosen, steps)
+    if step_rank(step, chosen) is not None:
+        _check_same_steps(cells, step, chosen, steps)
     if chosen is None and (step_rank(step) == COUNTER_RANK or (from_wandb and step == "Step")):
         remarks.notes.append(WANDB_NOTE)
 
     roles, value = _roles(names)
     labels = {role: cells.labels(name) for role, name in roles.items()}
+    if "split" in roles and _are_stages(labels, steps):
+        remarks.untested[roles["split"]] = "it holds no numbers"
+        del labels["split"]
     for role in roles.keys() & {"run", "config"}:
+        labels[role] = _filled_down(labels[role])
         _check_spellings(roles[role], labels[role])
     others = [name for name in names if name not in (step, value, *roles.values())]
     remarks.untested |= {name: why for name in others if (why := why_no_signal(name))}
@@ -234,7 +252,7 @@ def _read(
         for key, rows in _groups(labels, len(steps)).items()
         if len(kept := rows[np.isfinite(steps[rows])])
     }
-    if (counted_on := _across_epochs(cells, steps, groups)) is not None:
+    if (counted_on := across_epochs(cells, steps, groups)) is not None:
         steps = counted_on
         remarks.notes.append(f'"{step}" starts again in each epoch, so it is counted on instead.')
     _check_one_series(cells, others, groups, steps)
@@ -259,7 +277,7 @@ def _read(
             curve = Logged(plain or metric, steps[rows], own, key.get("probe") or None, seed)
             curves.setdefault(name, []).append((key.get("split", ""), curve))
     for name, found in curves.items():
-        parts[name].curves = _told_apart(found) if "split" in roles else [c for _, c in found]
+        parts[name].curves = _told_apart(found) if "split" in labels else [c for _, c in found]
     return list(parts.values())
 
 

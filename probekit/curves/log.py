@@ -18,6 +18,9 @@ MAX_CURVES = 2_000_000
 MAX_METRICS = 5000
 MAX_BYTES = 2 * 10**9
 ENCODING = "utf-8-sig"
+RESTARTED = "Training went back to an earlier step, so the abandoned values are left out"
+NO_STEPS = "The log has no steps, so its values are counted from 0."
+PACKED = (".gz", ".zip", ".bz2", ".xz", ".zst")
 
 
 class NotALog(ProbekitError):
@@ -71,11 +74,17 @@ class Remarks:
     """Files that are no logs, each with the reason."""
     failing: dict[str, bool] = field(default_factory=dict)
     """The metrics that are NaN or infinite somewhere, in order."""
-    displaced: int = 0
-    """How many values gave way to others for the same steps."""
+    displaced: dict[str, list[str]] = field(default_factory=dict)
+    """Why values gave way to others for the same steps, and where."""
     standard_errors: dict[str, float] = field(default_factory=dict)
     own_tables: list[Path] = field(default_factory=list)
     """The tables of probekit's own that were read."""
+
+    def note_displaced(self, why: str, part: Part, steps: Values) -> None:
+        if len(steps):
+            first, last = (f"{step:,.10g}" for step in (steps.min(), steps.max()))
+            where = f"step {first}" if first == last else f"steps {first} to {last}"
+            self.displaced.setdefault(why, []).append(where + f" of {part.name}" * bool(part.name))
 
     def all_notes(self) -> list[str]:
         notes, by_reason = list(self.notes), defaultdict(list)
@@ -83,11 +92,8 @@ class Remarks:
             notes.append(
                 f"Values that are NaN or infinite are left out of {listed(self.failing, 5)}."
             )
-        if self.displaced:
-            notes.append(
-                "Some steps were logged again, after a restart or after the end of training; "
-                f"{self.displaced:,} values are left out."
-            )
+        for what, places in self.displaced.items():
+            notes.append(f"{what}: {listed(places, 3)}.")
         for name, why in self.unread.items():
             by_reason[why].append(name)
         notes += [f"Left out ({why}): {listed(names, 5)}." for why, names in by_reason.items()]
@@ -115,7 +121,8 @@ class LogFile:
         try:
             return self.path.read_text(ENCODING)
         except UnicodeError:
-            raise ProbekitError("it is not UTF-8 text; save it as CSV UTF-8") from None
+            advice = "unpack it" if self.suffix in PACKED else "save it as UTF-8"
+            raise ProbekitError(f"it is not UTF-8 text; {advice}") from None
 
     @cached_property
     def json(self) -> Any:

@@ -46,6 +46,9 @@ def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
     """Lower case, without spacers, and missing where the cell says so."""
     text = as_text(cells).str.lower().str.replace(SPACERS, "", regex=True)
     text = text.str.replace("\u2212", "-")
+    # A script that logs a tensor instead of its number writes `tensor(0.5, device='cuda:0')`.
+    if text[:EVIDENCE_ROWS].str.startswith(("tensor(", "np.")).any():
+        text = text.str.replace(r"^(?:tensor|np\.\w+)\(([^,()\[\]]+).*$", r"\1", regex=True)
     return text.mask(text.isin(MISSING + INFINITE))
 
 

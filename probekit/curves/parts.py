@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from probekit.errors import listed
+from probekit.stats.configurations import is_hyperparameter
+from probekit.stats.table import words_of
 
 from .log import Logged, Part, Remarks
 
@@ -16,6 +18,7 @@ TOKEN = re.compile(r"[^\W\d_]+(?:[-_= ]?\d+(?:\.\d+)?)?|\d+(?:\.\d+)?")
 # One run may be saved twice, in single precision or with few decimals.
 ROUNDING = 1e-3
 MOST_NAMED = 4
+SETUP_WORDS = ("seed", "model", "optimizer")
 
 
 def tokens_of(part: Part) -> frozenset[str]:
@@ -33,13 +36,27 @@ def shared_curves(first: Part, second: Part) -> list[tuple[Logged, Logged]]:
     return [(curve, theirs[key]) for key, curve in by_metric(first).items() if key in theirs]
 
 
+def _setup(part: Part) -> dict[str, object]:
+    """Its configuration, and each seed or hyperparameter in its name or in a constant column."""
+    # A learning rate may be constant within each job, and still follow a schedule.
+    curves = (c for c in part.curves if not {"lr", "rate"} & {*words_of(c.metric)})
+    constants = {c.metric: c.values[0] for c in curves if len(c.steps) > 1 and not np.ptp(c.values)}
+    named = {token.rstrip("0123456789."): token for token in tokens_of(part) if token[-1].isdigit()}
+    given = {
+        name: own
+        for name, own in (named | constants | part.settings).items()
+        if name in SETUP_WORDS or is_hyperparameter(name)
+    }
+    return given | ({"config": part.config} if part.config else {})
+
+
 def differ_in_setup(first: Part, second: Part) -> bool:
-    seeds = [{t for t in tokens_of(part) if re.match(r"seed\d", t)} for part in (first, second)]
-    return any(a and b and a != b for a, b in (seeds, (first.config, second.config)))
+    mine, theirs = _setup(first), _setup(second)
+    return any(mine[name] != theirs[name] for name in mine.keys() & theirs.keys())
 
 
 def disagree(first: Part, second: Part) -> bool:
-    """Whether they differ in a seed, in their configuration, or in a value at the same step."""
+    """Whether they differ in how they were set up, or in a value at the same step."""
     for a, b in shared_curves(first, second):
         _, mine, theirs = np.intersect1d(a.steps, b.steps, assume_unique=True, return_indices=True)
         if not np.allclose(a.values[mine], b.values[theirs], ROUNDING, ROUNDING * a.values.std()):

@@ -15,6 +15,7 @@ from probekit.stats.findings import Evidence
 from .formats import FORMATS, Format, results
 from .frames import read_frame
 from .log import MAX_BYTES, LogFile, NotALog, Part, Remarks
+from .saved_settings import add_saved_settings
 from .tidy import evidence_of
 
 Source = PathLike | pd.DataFrame
@@ -94,6 +95,7 @@ def _read_folder(folder: Path, step: str | None, remarks: Remarks) -> list[Part]
         parts = _read_files([file for file in files if file.path not in written], remarks)
     ours = [file for file in files if file.path in written and results.is_table(file)]
     if parts:
+        add_saved_settings(parts, folder, remarks)
         why = "probekit wrote it"
         remarks.unread |= {file.name.as_posix(): why for file in ours if file.folder}
         return parts

@@ -8,12 +8,18 @@ from probekit.errors import ProbekitError
 from probekit.stats.plateaus import noise_of
 from probekit.stats.table import Values
 
-from .log import Logged, Part, Remarks
+from .log import NO_STEPS, RESTARTED, Logged, Part, Remarks
 
 # A NaN in this share of the rows only fills those in which the metric was not measured.
 FILLER_SHARE = 0.2
 # A first try that got this far, beside the one after it, may well be a run of its own.
 WHOLE_RUN_SHARE = 0.8
+# So may one that moved as much, and differs from it by this share of the curve's range.
+OTHER_RUN_SHARE = 0.25
+# A restart that has not made up for losing half of a run, and this many rows, may be a mistake.
+MOST_ROWS_LOST = 12
+ZIGZAG = 1.5
+EVALUATED_AGAIN = "Evaluations that were logged after the end of training are left out"
 
 
 def _finite(curve: Logged) -> tuple[Logged, bool]:
@@ -49,6 +55,44 @@ def _carries_on(values: Values, row: int) -> int:
     return int(3 * abs(new - last) < abs(new - first)) - int(3 * abs(new - first) < abs(new - last))
 
 
+def _started_again(curve: Logged, row: int) -> str:
+    return (
+        f'"{curve.metric}" reaches step {curve.steps[:row].max():,.10g} and then starts again from '
+        f"{curve.steps[row]:,.10g}. If these are two runs, add a run column or save them apart; if "
+        "one, count its steps on, or remove the rows of the abandoned try"
+    )
+
+
+def _is_a_run_of_its_own(curve: Logged, row: int) -> bool:
+    """Of the rows before `row`, at which the steps start again."""
+    first, later = curve.at(slice(row)), curve.at(slice(row, None))
+    if np.ptp(first.steps) > WHOLE_RUN_SHARE * np.ptp(later.steps):
+        return True
+    order = np.argsort(later.steps, kind="stable")
+    gaps = abs(first.values - np.interp(first.steps, later.steps[order], later.values[order]))
+    apart = max(OTHER_RUN_SHARE * np.ptp(later.values), 6 * noise_of(later.values))
+    return bool((gaps > apart).sum() > 2 and np.ptp(first.values) > np.ptp(later.values) / 2)
+
+
+def check_not_lost(steps: Values, back_to: float, reached: float) -> None:
+    """`steps` were logged before training went `back_to` a step, and has only `reached` another."""
+    if (steps > reached).sum() >= max(MOST_ROWS_LOST, len(steps) / 2):
+        raise ProbekitError(
+            f"it reaches step {steps.max():,.10g}, and then goes back to {back_to:,.10g} and stops "
+            f"at {reached:,.10g}; remove whichever of the two tries was abandoned"
+        )
+
+
+def _has_restarted(curve: Logged) -> bool:
+    """Whether its last rows run on from an earlier step, as often as before.
+
+    Rows that skip steps are from scoring some checkpoints again.
+    """
+    peak = int(curve.steps.argmax()) + 1
+    before, after = np.unique(curve.steps[:peak]), np.unique(curve.steps[peak:])
+    return len(after) > 1 and ((after[0] <= before) & (before <= after[-1])).sum() <= len(after) + 1
+
+
 def _counted_on(curves: list[Logged], remarks: Remarks) -> list[Logged]:
     """Calling `fit` again resets the counter but not the model, whose curves then go on."""
     rows = [_starts_again(curve) for curve in curves]
@@ -58,6 +102,13 @@ def _counted_on(curves: list[Logged], remarks: Remarks) -> list[Logged]:
         return curves
     in_step = [each for each, own in enumerate(rows) if len(own) == len(resets)]
     votes = [[_carries_on(curves[each].values, row) for row in rows[each]] for each in in_step]
+    # Keras counts epochs from 0 at each call of `fit`, and flat curves don't show if it did.
+    if (
+        (np.sum(votes, axis=0) == 0).any()
+        and resets[0] > 3
+        and (np.diff(steps[: resets[0]]) == 1).all()
+    ):
+        raise ProbekitError(_started_again(curves[densest], resets[0]))
     if (np.sum(votes, axis=0) <= 0).any():
         return curves
     if any(0 < len(own) < len(resets) for own in rows):
@@ -86,22 +137,19 @@ def _latest_pass(curve: Logged, has_restarted: bool) -> Logged:
     kept = order[np.append(~repeated, True)]
     moves = np.sign(np.diff(steps))
     # Two passes that share no step still show, if in order of step they would zigzag.
-    if not len(clashes) and abs(np.diff(values[kept])).sum() <= 2 * abs(np.diff(values)).sum():
+    if not len(clashes) and abs(np.diff(values[kept])).sum() <= ZIGZAG * abs(np.diff(values)).sum():
         return curve.at(kept)
     # After a restart, steps run on from an earlier one. Any other repeat has no clear winner.
     twice = repeated.sum() >= len(kept) > 2 and len(clashes) > len(kept) / 2
     if twice or (moves < 0).sum() > max(2, len(moves) / 4):
         raise ProbekitError(
             f'"{curve.metric}" has several values at the same steps, in no order that a restart '
-            "explains; if these are several runs, add a run column"
+            "explains; if these are several runs, add a run column or save them apart"
         )
+    is_rescored = not has_restarted and steps[-1] < steps.max()
     for row in _starts_again(curve)[-1:]:
-        if steps[:row].max() - steps[0] > WHOLE_RUN_SHARE * (steps[row:].max() - steps[0]):
-            raise ProbekitError(
-                f'"{curve.metric}" reaches step {steps[:row].max():,.10g} and then starts again '
-                f"from {steps[row]:,.10g}. If these are two runs, add a run column or save them "
-                "apart; if one, count its steps on, or remove the rows of the abandoned try"
-            )
+        if not is_rescored and _is_a_run_of_its_own(curve, row):
+            raise ProbekitError(_started_again(curve, row))
     # After training, scripts evaluate the best checkpoint again, at the last step or at its own.
     if not has_restarted:
         curve = curve.at(slice(int(steps.argmax()) + 1))
@@ -116,16 +164,29 @@ def in_order(part: Part, remarks: Remarks) -> Part:
     """With one finite value for each step of each curve, ascending."""
     found = [_finite(curve) for curve in part.curves]
     curves = [curve for curve, _ in found if len(curve.steps)]
+    if curves and all(len(c.steps) > 2 and not c.steps.any() for c in curves):
+        curves = [c._replace(steps=np.arange(len(c.steps), dtype=float)) for c in curves]
+        remarks.notes.append(NO_STEPS)
     remarks.failing |= {curve.metric: True for curve, has_failed in found if has_failed}
     remarks.untested |= {c.metric: "it has no numbers" for c, _ in found if not len(c.steps)}
     if all(map(_is_clear, curves)):
         return replace(part, curves=curves)
     curves = _counted_on(curves, remarks)
-    # A restart that hasn't yet caught up shows in the densest curve, over more than one step.
-    densest = max(curves, key=lambda curve: len(np.unique(curve.steps)))
-    has_restarted = len(np.unique(densest.steps[densest.steps.argmax() + 1 :])) > 1
+    # A restart that hasn't yet caught up shows in the densest curve.
+    place = int(np.argmax([len(np.unique(curve.steps)) for curve in curves]))
+    densest = curves[place]
+    has_restarted = _has_restarted(densest)
     ordered = [c if _is_clear(c) else _latest_pass(c, has_restarted) for c in curves]
-    remarks.displaced += sum(
-        len(a.steps) - len(b.steps) for a, b in zip(curves, ordered, strict=True)
-    )
+    if has_restarted and len(ordered[place].steps) < len(np.unique(densest.steps)):
+        peak = int(densest.steps.argmax()) + 1
+        check_not_lost(densest.steps[:peak], densest.steps[peak], densest.steps[-1])
+    gone, late = [np.empty(0)], [np.empty(0)]
+    for curve, kept in zip(curves, ordered, strict=True):
+        rows = np.searchsorted(kept.steps, curve.steps).clip(max=len(kept.steps) - 1)
+        is_gone = (kept.steps[rows] != curve.steps) | (kept.values[rows] != curve.values)
+        is_late = (np.arange(len(rows)) > curve.steps.argmax()) & (not has_restarted)
+        gone.append(curve.steps[is_gone & ~is_late])
+        late.append(curve.steps[is_gone & is_late])
+    remarks.note_displaced(RESTARTED, part, np.concatenate(gone))
+    remarks.note_displaced(EVALUATED_AGAIN, part, np.concatenate(late))
     return replace(part, curves=ordered)

@@ -1,6 +1,7 @@
 """Jobs that resume each other, each with a file, a folder or a column of its own."""
 
 import itertools
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -8,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probekit.errors import ProbekitError
+from probekit.errors import ProbekitError, at
 
-from .log import Part, Remarks
+from .log import RESTARTED, Part, Remarks
 from .parts import (
     ROUNDING,
     UNNAMED,
@@ -21,11 +22,13 @@ from .parts import (
     shared_curves,
     tokens_of,
 )
+from .restarts import check_not_lost
 
 # Beside other runs, a job must start within this many logging intervals of the one that it resumes.
 LONGEST_GAP = 3
 # Its curves go on from the other's if they move by at most this many times their recent changes.
 LARGEST_JUMP, RECENT = 3, 5
+JOB_WORD = re.compile(r"\D*\d+|resumed?|continued?|cont|restart(ed)?")
 
 
 class Span(NamedTuple):
@@ -72,8 +75,9 @@ def _may_resume(job: Part, span: Span, chain: Chain, is_alone: bool) -> bool:
         and disagree(chain.run, job)
     ):
         return False
-    # The capability may jump just where the jobs meet, so the steps decide where they can.
+    # The capability may jump just where the jobs meet, so where they can, steps and names decide.
     is_next = span.start >= last and span.interval > 0
+    is_next &= all(JOB_WORD.fullmatch(token) for token in tokens_of(job) ^ chain.tokens)
     if (is_alone and is_next) or (job.label and job.label == chain.jobs[-1].label):
         return True
     is_near = span.start - last <= LONGEST_GAP * (span.interval or interval)
@@ -127,7 +131,10 @@ def with_jobs_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
             chains.append(Chain([job], job, span, place, tokens_of(job)))
             continue
         kept = [curve.at(curve.steps < span.start) for curve in chain.run.curves]
-        remarks.displaced += sum((curve.steps >= span.start).sum() for curve in chain.run.curves)
+        steps = np.unique(np.concatenate([curve.steps for curve in chain.run.curves]))
+        with at(f"{chain.jobs[-1].name}, resumed by {job.name}"):
+            check_not_lost(steps, span.start, span.end)
+        remarks.note_displaced(RESTARTED, chain.jobs[-1], steps[steps >= span.start])
         curves = [curve._replace(fails_at=None) for curve in kept if len(curve.steps)]
         chain.run = merged(replace(chain.run, curves=curves), job)
         chain.span, chain.tokens = chain.span._replace(end=span.end), tokens_of(job)

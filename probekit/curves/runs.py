@@ -16,11 +16,12 @@ from probekit.stats.kinds import SPLIT_WORDS
 from probekit.stats.table import words_of
 from probekit.steps import series_of, step_in
 
+from .columns import SPLIT
 from .log import Part, Remarks
 from .parts import by_metric, disagree, merged, note_joined, shared_curves, tokens_of
 from .resumed import with_jobs_joined
 
-SPLIT = re.compile(rf"(?<![a-z\d])({'|'.join(SPLIT_WORDS)})(?![a-z\d])", re.IGNORECASE)
+RANK = re.compile(r"(?<![a-z])rank[-_= ]?(\d+)", re.IGNORECASE)
 FINAL_WORDS = {"best", "final", "test", "eval"}
 
 
@@ -68,6 +69,22 @@ def _with_names_joined(parts: list[Part]) -> list[Part]:
     return [run for runs in named.values() for run in runs]
 
 
+def _first_ranks(parts: list[Part], remarks: Remarks) -> list[Part]:
+    """The processes of one distributed job may each write a log."""
+    groups = defaultdict(list)
+    for index, part in enumerate(parts):
+        groups[RANK.sub("", part.name) if RANK.search(part.name) else index].append(part)
+    kept = []
+    for first, *others in groups.values():
+        # A study of a LoRA's rank has no rank 0.
+        is_one_job = any(int(n) == 0 for part in (first, *others) for n in RANK.findall(part.name))
+        kept += [first] if is_one_job else [first, *others]
+        remarks.unread |= {
+            part.name: "it is another rank of one job" for part in others if is_one_job
+        }
+    return kept
+
+
 def _with_splits_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
     """Their names differ only by a split, which goes before the metrics that they share."""
     groups: dict[object, dict[str, Part]] = {}
@@ -78,7 +95,9 @@ def _with_splits_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
         groups.setdefault(key, {})[split] = part
     runs = []
     for group in groups.values():
-        counts = Counter(curve.metric for part in group.values() for curve in part.curves)
+        counts = Counter(
+            metric for part in group.values() for metric in {c.metric for c in part.curves}
+        )
         curves = [
             curve._replace(metric=f"{split}/{curve.metric}") if counts[curve.metric] > 1 else curve
             for split, part in group.items()
@@ -109,8 +128,11 @@ def _are_two_runs(run: Part, part: Part) -> bool:
         return True
     if shared_curves(run, part):
         return not _share_steps(run, part)
-    # One may call `val/acc` what the other calls `acc`, unless its name says that it is a split.
-    bare = [{frozenset(words_of(c.metric)) - SPLIT_WORDS for c in p.curves} for p in (run, part)]
+    # One may call `val/accuracy` what the other calls `acc`, unless it is named as a split.
+    bare = [
+        {frozenset(words_of(c.metric.replace("uracy", ""))) - SPLIT_WORDS for c in p.curves}
+        for p in (run, part)
+    ]
     is_split = any(word.rstrip("s") in SPLIT_WORDS for word in tokens_of(run) ^ tokens_of(part))
     return (bare[0] <= bare[1] or bare[1] <= bare[0]) and not is_split
 
@@ -157,7 +179,7 @@ def _without_final_evaluations(parts: list[Part], remarks: Remarks) -> list[Part
     kept = []
     for part in parts:
         steps = {step for curve in part.curves for step in curve.steps[:2]}
-        is_final = steps <= ends or not FINAL_WORDS.isdisjoint(tokens_of(part))
+        is_final = steps <= {0, *ends} or not FINAL_WORDS.isdisjoint(tokens_of(part))
         if ends and len(steps) == 1 and is_final and not part.label:
             remarks.unread[part.name] = "it has only a final evaluation"
         else:
@@ -168,7 +190,7 @@ def _without_final_evaluations(parts: list[Part], remarks: Remarks) -> list[Part
 def runs_in(parts: list[Part], default: str, remarks: Remarks) -> dict[str, Part]:
     """By name. Each part's curves are in order. `default` names a run that nothing else does."""
     if len(parts) > 1:
-        parts = _with_splits_joined(_with_names_joined(parts), remarks)
+        parts = _with_splits_joined(_with_names_joined(_first_ranks(parts, remarks)), remarks)
         parts = _with_curves_joined(with_jobs_joined(parts, remarks), remarks)
         parts = _without_final_evaluations(parts, remarks)
     sharing = Counter(part.label for part in parts)

@@ -2,11 +2,20 @@
 
 import re
 
+from probekit.stats.kinds import ACCURACY_WORDS, is_named_loss
+from probekit.stats.table import words_of
+
 from .columns import COUNTER_RANK, WANDB_BAND, step_rank, why_no_signal
 
 RUN_IN_NAME = re.compile(
     r"[\W_]*(?<![a-z])((?:seed|run)[ _=-]?\d+)(?![a-z\d])[)\]]?", re.IGNORECASE
 )
+
+
+def run_in_name(column: str) -> tuple[str, str] | None:
+    """The run and the metric, in a name such as `acc_seed0`."""
+    found = RUN_IN_NAME.search(column)
+    return (found[1], RUN_IN_NAME.sub("", column).strip("_-/ :.") or "value") if found else None
 
 
 def run_columns(names: list[str]) -> dict[str, dict[str, str]]:
@@ -19,10 +28,12 @@ def run_columns(names: list[str]) -> dict[str, dict[str, str]]:
                 panels.setdefault(run, {})[name] = metric
         return panels
     for name in names:
-        if found := RUN_IN_NAME.search(name):
-            metric = RUN_IN_NAME.sub("", name).strip("_-/ :.") or "value"
-            panels.setdefault(found[1], {})[name] = metric
-    return panels if len(panels) > 1 else {}
+        if found := run_in_name(name):
+            panels.setdefault(found[0], {})[name] = found[1]
+    # Beside one run's own scores, such columns are repeats of a measurement.
+    scores = (n for n in names if not RUN_IN_NAME.search(n))
+    is_one_run = any(is_named_loss(n) or not ACCURACY_WORDS.isdisjoint(words_of(n)) for n in scores)
+    return panels if len(panels) > 1 and not is_one_run else {}
 
 
 def is_wandb_chart(names: list[str]) -> bool:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from probekit.errors import ProbekitError, at, listed
-from probekit.stats.configurations import is_identity, is_shared, refined
 from probekit.stats.findings import Evidence
 from probekit.stats.kinds import is_loss
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
@@ -69,7 +68,7 @@ def _until_divergence(runs: dict[str, Part], remarks: Remarks) -> list[tuple[str
                 found.append((run, curve.at(rows)))
     if diverged:
         remarks.notes.append(
-            f"Training diverged at {listed(diverged)}: its loss or gradient is NaN from there on, "
+            f"Training diverged at {listed(diverged)}: its loss is NaN or exactly 0 from there on, "
             "so the later rows are left out."
         )
     return found
@@ -93,20 +92,12 @@ def _whole_steps(curves: list[Logged], remarks: Remarks) -> np.ndarray:
     return steps.astype(np.int64)
 
 
-def _configs(runs: dict[str, Part], remarks: Remarks) -> dict[str, str]:
-    """As the log names them, and split by any words that some runs share and others don't."""
+def _settings(runs: dict[str, Part]) -> dict[str, dict[str, str]]:
     columns: dict[str, dict[str, str]] = defaultdict(dict)
     for run, part in runs.items():
         for column, value in part.settings.items():
             columns[column][run] = value
-    shared = {
-        c: values for c, values in columns.items() if is_shared(values) and not is_identity(c)
-    }
-    configs, used = refined({run: part.config for run, part in runs.items() if part.config}, shared)
-    if used:
-        remarks.notes.append(f"Runs are grouped into configurations by {listed(used)}.")
-        remarks.untested |= dict.fromkeys(used, "a setting, the same all through a run")
-    return configs
+    return dict(columns)
 
 
 def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> Evidence:
@@ -142,11 +133,11 @@ def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> Evidence:
         "metric": repeated([curve.metric for curve in curves]),
         "value": np.concatenate([curve.values for curve in curves]),
     }
-    configs = _configs(runs, remarks)
     return Evidence(
         pd.DataFrame(columns, copy=False),
-        configs,
+        {run: part.config for run, part in runs.items() if part.config},
         notes=remarks.all_notes(),
         untested={name: why for name, why in remarks.untested.items() if name not in by_metric},
         standard_errors=remarks.standard_errors,
+        settings=_settings(runs),
     )

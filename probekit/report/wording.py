@@ -9,6 +9,7 @@ import numpy as np
 from probekit.errors import listed, printable
 from probekit.stats.events import Event
 from probekit.stats.findings import Findings, Question
+from probekit.stats.kinds import is_named_falling
 from probekit.stats.leadlag import PAPERS_BAR
 from probekit.stats.phases import Phases, phases_of
 from probekit.stats.settings import GAUSSIAN, SHUFFLE
@@ -62,7 +63,7 @@ def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
     if findings.test == "many_runs":
         return (
             "Too few runs can be compared: those of one configuration must emerge at different "
-            f"steps, with their signals measured beforehand. Of such runs, {runs} would be enough."
+            f"steps, with their signals measured beforehand. A study of {runs} like that would do."
         )
     if checkpoints := max(each.enough_checkpoints or 0 for each in undecided):
         lags = counted(findings.settings.max_lag, "lag")
@@ -77,7 +78,7 @@ def reason_for(findings: Findings) -> str:
     if findings.test is None or findings.question is None:
         return _untested_reason(findings)
     if not findings.judgements:
-        return "The capability emerged, but there is no signal to test: losses only set the bar."
+        return "The capability emerged, but there is no signal to test."
     by_verdict = Counter(each.verdict for each in findings.judgements)
     total = len(findings.judgements)
     lags = counted(findings.settings.max_lag, "checkpoint")
@@ -91,8 +92,7 @@ def reason_for(findings: Findings) -> str:
             f"told by {known}."
         ]
     if ruled_out := by_verdict["not_predictive"]:
-        kind = "between changes, in a signal that was still until then" if is_one else "of ranks"
-        parts.append(f"For {ruled_out:,} of {total:,}, a useful correlation ({kind}) is ruled out.")
+        parts.append(f"For {ruled_out:,} of {total:,}, a useful lead is ruled out.")
     if undecided := [each for each in findings.judgements if each.verdict == "cannot_tell"]:
         parts.append(f"For {len(undecided):,} of {total:,}, the data can't tell.")
         parts.append(_what_would_settle(findings, undecided))
@@ -138,7 +138,7 @@ def _study_lines(findings: Findings, question: Question) -> list[str]:
         "had no event, and are kept as censored": [
             run for run, event in by_run.items() if steps and event.judged and event.step is None
         ],
-        "start too late or end too soon to be judged": [
+        "can't be judged, for starting too late or ending too soon": [
             r for r, e in by_run.items() if not e.judged
         ],
     }
@@ -166,7 +166,21 @@ def input_notes(findings: Findings) -> list[str]:
     if any(
         len(own[target].steps) < len(runs[run][target].steps) for run, own in question.runs.items()
     ):
-        notes.append(f"{target} is repeated between evaluations, so only the evaluations count.")
+        notes.append(f"{target} is filled in between evaluations, so only those count.")
+    if (
+        question.kind == "loss"
+        and not findings.settings.kind
+        and not is_named_falling(target.metric)
+    ):
+        notes.append(
+            f"{target} only falls, so it is read as a loss. If it should rise, give --kind score."
+        )
+    for run, traces in runs.items() if len(runs) == 1 else ():
+        own, end = traces[target].steps, max(trace.steps[-1] for trace in traces.values())
+        if len(own) > 1 and end - own[-1] > 3 * np.diff(own).max():
+            notes.append(
+                f"{target} has no value after step {own[-1]:,}, though {run} goes on to {end:,}."
+            )
     return notes + [
         f"{each.name} is only {each.rescales} on another scale, so it can't lead."
         for each in findings.judgements

@@ -4,8 +4,9 @@ Runs of different configurations differ in when they emerge and in most signals.
 other, any signal that tells the configuration would seem to tell the event.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,27 @@ IDENTITY_WORDS = {
     "job",
     "fold",
 }
+# They say when or where a run took place.
+CIRCUMSTANCE_WORDS = {
+    *("date", "time", "created", "started", "host", "hostname", "node", "gpu", "device", "user"),
+    *("path", "dir", "output", "out"),
+}
+# They say how a run ended, which is known only afterwards.
+OUTCOME_WORDS = {
+    "final",
+    "best",
+    "last",
+    "status",
+    "state",
+    "event",
+    "emerged",
+    "grokked",
+    "converged",
+}
+SETTING = "a setting, the same all through a run"
+# What tells the repeats of a configuration apart, in a run's name.
+SEED = re.compile(r"(?<![a-z])(seed|s|trial|rep|run|version)[-_= ]?\d+(?![.\d])", re.IGNORECASE)
+LAST_NUMBER = re.compile(r"(?<![.\d])\d+(?=\D*$)")
 
 
 class Inferred(NamedTuple):
@@ -38,17 +60,21 @@ class Inferred(NamedTuple):
     """By run."""
     used: list[str]
     """The columns that split a configuration."""
-    settings: list[Name]
-    """The columns that never change within a run, and so are no signals."""
-    identities: list[Name]
-    """The like that only tell runs apart."""
+    no_signals: dict[Name, str]
+    """The columns of numbers that say nothing of the model, each with what it is."""
 
 
-def is_identity(column: str) -> bool:
-    return not IDENTITY_WORDS.isdisjoint(words_of(column))
+def _why_no_setting(column: str) -> str | None:
+    if not OUTCOME_WORDS.isdisjoint(words := words_of(column)):
+        return "it sums up a whole run"
+    return (
+        None
+        if (IDENTITY_WORDS | CIRCUMSTANCE_WORDS).isdisjoint(words)
+        else "it only tells runs apart"
+    )
 
 
-def _is_hyperparameter(metric: str) -> bool:
+def is_hyperparameter(metric: str) -> bool:
     spoken = " ".join(word for word in words_of(metric) if not word.isdecimal())
     return any(f" {spoken}".endswith(f" {each}") for each in HYPERPARAMETERS)
 
@@ -59,7 +85,20 @@ def _rate(trace: Trace) -> float | None:
     return float(rates[0]) if len(rates) > 2 and np.ptp(rates) <= 1e-6 * abs(rates[0]) else None
 
 
-def refined(
+def _follows_length(traces: Collection[Trace]) -> bool:
+    """Whether it is the same in all runs at the same share of their different lengths.
+
+    If runs stop some time after they emerge, such a schedule gives the event away.
+    """
+    ends = np.array([trace.steps[-1] for trace in traces])
+    if len(ends) < 3 or np.ptp(ends) <= 0.1 * ends.max():
+        return False
+    shares = np.linspace(0.2, 1, 5)
+    values = [np.interp(shares * trace.steps[-1], trace.steps, trace.mean) for trace in traces]
+    return bool(np.ptp(values, axis=0).max() < 0.02 * np.ptp(values))
+
+
+def _refined(
     configs: Mapping[str, str], columns: Mapping[str, Mapping[str, str]]
 ) -> tuple[dict[str, str], list[str]]:
     """`configs`, split by each of `columns` in which their runs differ; and those columns.
@@ -78,26 +117,46 @@ def refined(
     return found, list(used)
 
 
-def is_shared(values: Mapping[str, str]) -> bool:
+def _is_shared(values: Mapping[str, str]) -> bool:
     """Whether runs have their values in common, as they do a setting's."""
     return len(set(values.values())) <= max(1, len(values) / 2)
 
 
+def _from_names(runs: Collection[str]) -> dict[str, str]:
+    """`wd0.1`, for `wd0.1/seed3`; or nothing, unless the names come in such groups."""
+    pattern = SEED if all(map(SEED.search, runs)) else LAST_NUMBER
+    configs = {
+        run: re.sub(r"([-_/ ])[-_/ ]+", r"\1", pattern.sub("", run)).strip("-_/ ") for run in runs
+    }
+    return configs if _is_shared(configs) and len(set(configs.values())) > 1 else {}
+
+
 def infer_configs(
-    runs: Mapping[str, Traces], names: list[Name], given: Mapping[str, str]
+    runs: Mapping[str, Traces],
+    names: list[Name],
+    given: Mapping[str, str],
+    texts: Mapping[str, Mapping[str, str]],
 ) -> Inferred:
     """A constant is a setting if runs share its value, or if it is named like a hyperparameter.
 
     A schedule is known by its peak, and a count of tokens by its rate. A constant of another name,
     with a value for each run, may be a measure of the initial weights, so it stays a signal.
+    `texts` has the settings that are not in the table, by name and run.
     """
-    settings, identities, columns = [], [], {}
+    no_signals, columns = {}, {}
+    for column, every in texts.items():
+        values = {run: value for run, value in every.items() if run in runs}
+        if (_is_shared(values) or is_hyperparameter(column)) and not _why_no_setting(column):
+            columns[column] = values
     for name in (name for name in names if name.probe == PLAIN_PROBE):
         own = {run: traces[name] for run, traces in runs.items() if name in traces}
         is_constant = bool(own) and all(np.ptp(trace.mean) == 0 for trace in own.values())
-        is_named = _is_hyperparameter(name.metric)
-        if is_constant and is_identity(name.metric):
-            identities.append(name)
+        is_named = is_hyperparameter(name.metric)
+        if is_constant and (why := _why_no_setting(name.metric)):
+            no_signals[name] = why
+            continue
+        if _follows_length(own.values()):
+            no_signals[name] = "it follows the length of each run"
             continue
         if is_constant or is_named:
             values = {run: f"{trace.mean.max():.6g}" for run, trace in own.items()}
@@ -105,7 +164,10 @@ def infer_configs(
             values = {run: f"{_rate(trace):.4g} a step" for run, trace in own.items()}
         else:
             continue
-        if (is_shared(values) and len(own) > 1) or (is_named and is_constant):
+        if (_is_shared(values) and len(own) > 1) or (is_named and is_constant):
             columns[name.metric] = values
-            settings += [name] * is_constant
-    return Inferred(*refined(given, columns), settings, identities)
+            no_signals |= {name: SETTING} if is_constant else {}
+    configs, used = _refined(given, columns)
+    if not any(configs.values()) and (named := _from_names(runs)):
+        return Inferred(named, ["their names"], no_signals)
+    return Inferred(configs, used, no_signals)

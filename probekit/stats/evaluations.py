@@ -39,7 +39,15 @@ def _evaluated_rows(steps: Steps, values: Values) -> np.ndarray | None:
     return np.flatnonzero((since == 0) | (is_extreme & (since % int(np.median(lengths)) == 0)))
 
 
+def _rows_between_placeholders(values: Values) -> np.ndarray | None:
+    """Some loggers write 0 or -1 in the rows that have no evaluation."""
+    rows = np.flatnonzero((values != 0) & (values != -1))
+    interval = np.gcd.reduce(np.diff(rows)) if len(rows) >= FEWEST_UNEVEN_CHANGES else 1
+    return np.arange(rows[0] % interval, len(values), interval) if interval > 1 else None
+
+
 def as_evaluated(score: Trace) -> Trace:
-    """Without the values that were carried forward from an earlier evaluation."""
-    rows = _evaluated_rows(score.steps, score.mean)
+    """Without the values that only fill the rows between evaluations."""
+    if (rows := _rows_between_placeholders(score.mean)) is None:
+        rows = _evaluated_rows(score.steps, score.mean)
     return score if rows is None else Trace(*(part[rows] for part in score))

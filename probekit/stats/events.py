@@ -102,7 +102,7 @@ def jump_event(curve: Curve, rule: Jump) -> Event:
     if len(a) < rule.hold + 2:
         return _too_short(curve, rule.hold + 2)
     if len(jumps):
-        return Event(reason=f"it stays within {rule.tolerance:g} after none of its jumps")
+        return Event(reason=f"after each jump, it moves by more than {rule.tolerance:g} again")
     return Event(reason=f"it never improves by {rule.size:g} from one checkpoint to the next")
 
 
@@ -205,13 +205,11 @@ def _why_not(
     gain = rise.best - plateau
     if level is not None and rise.best < level:
         return f"the best that it sustains is {best}, short of {curve.value_at(level):.3g}"
-    if gain <= ROUNDING:
+    if gain <= ROUNDING or start == best:
         return f"it never stays {'below' if curve.sign < 0 else 'above'} its start of {start}"
     needed = curve.value_at(plateau + least)
     if gain < NOISE_DEVIATIONS * rise.noise or gain >= _least_gain(curve, rule, plateau):
-        return (
-            f"its change from {start} to {best} is within its noise, which {needed:.3g} would clear"
-        )
+        return f"its change from {start} to {best} is within its noise; it needs {needed:.3g}"
     return f"it only goes from {start} to {best}, and would have to reach {needed:.3g}"
 
 
@@ -230,7 +228,10 @@ def _event(curve: Curve, rule: Threshold, rise: Rise, shared: float | None = Non
     if given is None:
         room = EMERGED_SHARE if rise.plateau.is_first_value else 1 - LEAST_GAIN
         is_late = is_accuracy and plateau > room * curve.unit
-        is_at_once = rise.best - plateau >= least > rise.best - np.median(a[1:4])
+        left = rise.best - np.median(a[1:4])
+        is_at_once = rise.best - plateau >= least and left <= max(
+            SHARE_OF_THE_WAY * (rise.best - plateau), 3 * rise.noise
+        )
         may_be_chance = is_accuracy and rise.best <= HIGHEST_CHANCE * curve.unit
         if rise.plateau.is_first_value and is_at_once and may_be_chance:
             reason = (

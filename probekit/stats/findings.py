@@ -11,7 +11,7 @@ import pandas as pd
 from probekit.errors import ProbekitError, listed
 
 from .aggregate import aggregate
-from .configurations import Inferred, infer_configs
+from .configurations import SETTING, Inferred, infer_configs
 from .copies import copies_of
 from .evaluations import as_evaluated
 from .events import Event
@@ -53,6 +53,8 @@ class Evidence:
     """The log's columns that are not in the table, each with the reason."""
     standard_errors: Mapping[str, float] = field(default_factory=dict)
     """By metric, where the log gives them."""
+    settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """What the log says of its runs besides their curves, by setting and then by run."""
 
     @cached_property
     def runs(self) -> dict[str, Traces]:
@@ -200,8 +202,8 @@ def _untested(evidence: Evidence, question: Question | None, found: Inferred) ->
             map(str, losses[:MOST_LOSSES]), "a loss, which a signal must add to"
         )
         reasons |= dict.fromkeys(map(str, losses[MOST_LOSSES:]), "a further loss")
-    reasons |= dict.fromkeys(map(str, found.settings), "a setting, the same all through a run")
-    reasons |= dict.fromkeys(map(str, found.identities), "it only tells runs apart")
+    reasons |= {name: SETTING for name in found.used if name in reasons}
+    reasons |= {str(name): why for name, why in found.no_signals.items()}
     return {
         name: why for name, why in reasons.items() if not question or name != str(question.target)
     }
@@ -217,8 +219,7 @@ def _tested(question: Question, names: list[Name], max_lag: int) -> Tests:
         traces = runs[0] | {target: thinned_to_its_rise(runs[0][target], width, max_lag)}
         scores = [name for name in question.scores if name in traces]
         enough = runs_needed(len(names), len(scores), question.outcomes)
-        foot = min(outcome.time - width, outcome.rises)
-        judgements, p_by_lag = one_run(traces, scores, others, max_lag, foot, width, enough)
+        judgements, p_by_lag = one_run(traces, scores, others, max_lag, outcome, width, enough)
         lags, landmarks = leadlag([traces], target, names, max_lag), None
         unknown = np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
@@ -233,13 +234,13 @@ def _tested(question: Question, names: list[Name], max_lag: int) -> Tests:
 
 
 def find(evidence: Evidence, settings: Analysis) -> Findings:
-    found = infer_configs(evidence.runs, evidence.names, evidence.configs)
+    found = infer_configs(evidence.runs, evidence.names, evidence.configs, evidence.settings)
     if found.used:
         note = f"Runs are grouped into configurations by {listed(found.used)}."
         evidence = replace(evidence, configs=found.configs, notes=[*evidence.notes, note])
     question = question_of(evidence, settings)
     names = question.signals if question else [name for name in evidence.names if name.is_signal]
-    names = [name for name in names if name not in {*found.settings, *found.identities}]
+    names = [name for name in names if name not in found.no_signals]
     test: Literal["one_run", "many_runs"] | None = None
     if question is not None and any(outcome.emerged for outcome in question.outcomes):
         test = "one_run" if len(question.runs) == 1 else "many_runs"

@@ -13,7 +13,8 @@ SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "dev", "eval",
 PERPLEXITY_WORDS = {"ppl", "perplexity"}
 LOSS_WORDS = {"loss", "losses", "nll", "xent", "ce", "bpb", "bpc", *PERPLEXITY_WORDS}
 LOSS_PHRASES = ("cross entropy", "crossentropy", "bits per")
-ERROR_WORDS = {"error", "err", "mse", "rmse", "mae", "wer", "cer"}
+ERROR_WORDS = {"error", "err", "mse", "rmse", "mae", "wer", "cer", "fid", "kl", "regret", "cost"}
+SCORE_WORDS = {"score", "reward", "return", "bleu", "rouge", "auc", "success", "win", "margin"}
 ACCURACY_WORDS = {"acc", "accuracy", "em", "match", "f", "precision", "recall", "pass", "top"}
 # After "loss", these make the name of something else, as in `loss_scale`.
 OTHER_WORDS = {
@@ -64,17 +65,19 @@ def is_loss(metric: str, runs: Sequence[Values]) -> bool:
     return not (ends_high and _direction(runs) > 0)
 
 
+def is_named_falling(metric: str) -> bool:
+    return is_named_loss(metric) or not ERROR_WORDS.isdisjoint(words_of(metric))
+
+
 def kind_of(metric: str, runs: Sequence[Values]) -> CapabilityKind:
     words = words_of(metric)
     falling, rising = _last_of(words, LOSS_WORDS | ERROR_WORDS), _last_of(words, ACCURACY_WORDS)
     low, high = min(values.min() for values in runs), max(values.max() for values in runs)
-    # "top" and "f" only qualify, as in `top5_error` and `loss_top`.
-    is_accuracy = rising > falling and (falling < 0 or words[rising] in ("acc", "accuracy"))
-    if not is_accuracy:
-        is_named_falling = is_named_loss(metric) or not ERROR_WORDS.isdisjoint(words)
+    is_accuracy = rising > falling and (falling < 0 or words[rising] != "top")
+    if not is_accuracy and (falling >= 0 or SCORE_WORDS.isdisjoint(words)):
         direction = _direction(runs)
         # A negated loss rises towards zero.
-        if (is_named_falling and not (high <= 0 < direction)) or direction < 0:
+        if (is_named_falling(metric) and not (high <= 0 < direction)) or direction < 0:
             return "loss"
     top = 100 if is_accuracy else 1
     return "accuracy" if low >= -OVERSHOOT * top and high <= (1 + OVERSHOOT) * top else "score"

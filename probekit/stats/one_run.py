@@ -17,6 +17,8 @@ from scipy.ndimage import uniform_filter1d
 from .aggregate import Z_95
 from .grid import Grid, grids, news
 from .leadlag import ROUNDING
+from .outcomes import Outcome
+from .plateaus import noise_of
 from .rescalings import rescaled
 from .table import Name, Trace, Traces, Values
 from .verdict import (
@@ -37,6 +39,7 @@ FEWEST_CHANGES = 40
 DRIFT_BAR = 1.63
 # A drift of under this share of a signal's range is only the foot of a later rise.
 VISIBLE_SHARE = 0.02
+CLEAR_DEVIATIONS, FIRST_SHARE = 6, 0.75
 
 
 class Tested(NamedTuple):
@@ -163,20 +166,38 @@ def _was_still(signal: Trace, grid: Grid, foot: float, max_lag: int) -> bool:
     return bool(gaps.max() <= max_lag * np.median(gaps)) and not has_moved
 
 
+def _moved_first(signal: Trace, grid: Grid, crossing: float, reach: int) -> bool:
+    """Whether it had made most of a clear move when the capability had made under half of its.
+
+    Larger changes elsewhere in the run, such as one spike, would hide that from a correlation.
+    """
+    values = news(signal, grid.steps)
+    steps, values = grid.steps[np.isfinite(values)], values[np.isfinite(values)]
+    last = int(np.searchsorted(steps, crossing)) - 1
+    if last < 2 * reach or last + 1 >= len(steps):
+        return False
+    before = values[max(0, last - 4 * reach) : last - reach]
+    move = np.median(values[last + 1 : last + 1 + reach]) - np.median(before)
+    made = (values[last] - np.median(before)) * np.sign(move)
+    return bool(
+        abs(move) > CLEAR_DEVIATIONS * noise_of(values[:last]) and made > FIRST_SHARE * abs(move)
+    )
+
+
 def one_run(
     traces: Traces,
     scores: list[Name],
     names: list[Name],
     max_lag: int,
-    foot: float,
+    outcome: Outcome,
     width: float,
     runs: int,
 ) -> OneRun:
-    """`scores` is the capability, and then the losses. Its rise takes `width` steps from `foot`.
+    """`scores` is the capability, and then the losses. `width` is its rise's, in steps.
 
     `runs` is how many a study would need.
     """
-    needed = checkpoints_needed(max_lag)
+    needed, foot = checkpoints_needed(max_lag), min(outcome.time - width, outcome.rises)
     every = grids(traces, traces[scores[0]], names)
     tested = [
         _test(traces, grid, scores, max_lag, width)
@@ -239,8 +260,10 @@ def one_run(
                     adds_to_rank=rank,
                     adds_to_gaussian=gaussian,
                 )
-            elif (at_most < USEFUL_EFFECT * each.ceiling).all() and _was_still(
-                traces[name], each.grid, foot, max_lag
+            elif (
+                (at_most < USEFUL_EFFECT * each.ceiling).all()
+                and _was_still(traces[name], each.grid, foot, max_lag)
+                and not _moved_first(traces[name], each.grid, outcome.time, max_lag)
             ):
                 judged[name] = replace(
                     found, verdict="not_predictive", enough_checkpoints=None, enough_runs=None

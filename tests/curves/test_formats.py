@@ -37,6 +37,33 @@ def test_printed_lines(tmp_path, make_run, assert_runs, how):
     assert_runs(tmp_path / "train.log", make_run())
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "Epoch {step}/1000\n-----\ntrain Loss: 1.5 Acc: 0.5\nval Loss: {loss} Acc: {acc}\n",
+        "step {step} | train: loss 1.5 acc 0.5 | val: loss {loss} acc {acc}\n",
+        "[val] step={step} loss={loss} acc={acc}\n[train] step={step} loss=1.5 acc=0.5\n",
+    ],
+)
+def test_printed_splits_keep_their_curves_apart(tmp_path, make_run, runs_in, lines):
+    run = make_run()
+    (tmp_path / "a.log").write_text("".join(lines.format(**row) for row in run.to_dict("records")))
+    (found,) = (own.rename(columns=str.lower) for own in runs_in(tmp_path / "a.log").values())
+    assert found["val acc"].tolist() == run["acc"].tolist()
+    assert set(found["train acc"]) == {0.5}
+
+
+def test_cells_may_hold_tensors_and_arrays(make_run, assert_runs):
+    run = make_run()
+    wrapped = [f"tensor({value}, device='cuda:0')" for value in run["acc"]]
+    assert_runs(run.assign(acc=wrapped, histogram=list(np.ones((41, 3)))), run)
+
+
+def test_a_history_that_has_only_row_numbers_counts_from_0(tmp_path, make_run, assert_runs):
+    make_run().drop(columns="step").to_csv(tmp_path / "a.csv")
+    assert_runs(tmp_path / "a.csv", make_run().assign(step=range(41)))
+
+
 def test_columns_set_apart_by_spaces(tmp_path, make_run, assert_runs):
     np.savetxt(tmp_path / "log.txt", run := make_run(), header=" ".join(run))
     assert_runs(tmp_path / "log.txt", run)
@@ -49,6 +76,7 @@ SHAPES = {
     "records beside settings": lambda run: {"name": "x", "log": run.to_dict("records")},
     "records by step": lambda run: run.set_index("step").to_dict("index"),
     "curves by step": lambda run: run.set_index("step").to_dict(),
+    "pandas' split": lambda run: run.to_dict("split"),
     "pandas' default": lambda run: json.loads(run.to_json()),
 }
 
@@ -103,7 +131,7 @@ def test_mlflows_runs_have_their_parameters_as_configurations(tmp_path, make_run
             (path := tmp_path / f"0/{seed}abc" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
     assert_runs(tmp_path, *runs)
-    assert list(read_curves(tmp_path).configs.values()) == ["lr=0", "lr=1"] * 2
+    assert probekit.analyze(tmp_path, "val/acc").runs["config"].tolist() == ["lr=0", "lr=1"] * 2
 
 
 def test_tensorboard_purges_from_a_writers_purge_step(tmp_path, runs_in):
@@ -164,6 +192,14 @@ def test_training_that_diverged_ends_there(tmp_path, make_run, assert_runs, save
     broken.to_csv(tmp_path / "a.csv", index=False)
     assert_runs(tmp_path / "a.csv", run[:30])
     assert "diverged at step 750" in read_curves(tmp_path / "a.csv").notes[0]
+
+
+def test_a_loss_that_drops_to_exactly_0_has_diverged_unless_the_accuracy_rises(
+    make_run, assert_runs
+):
+    run = make_run().assign(loss=lambda run: run["loss"].where(run.index < 12, 0))
+    assert_runs(run, run)
+    assert_runs(run[["step", "loss"]], run[["step", "loss"]][:12])
 
 
 def test_a_nan_in_one_curve_or_a_loss_of_zero_is_no_divergence(tmp_path, make_run, assert_runs):

@@ -66,6 +66,10 @@ ONE_RUN = {
         for name, part in (("scores", scores), ("norms", norms))
     },
     "two loggers": lambda a: {"metrics.csv": a, "tensorboard": scores(a)},
+    "ranks of one job": lambda a: {f"rank{i}.csv": a.assign(loss=a["loss"] + i) for i in (0, 1)},
+    "phases in a column": lambda a: {
+        "a.csv": a.assign(phase=np.where(a.index < 9, "warm", "main"))
+    },
     "a final evaluation": lambda a: {"log.csv": a, "best.csv": a[-1:].assign(acc=0.5)},
     "one log in two formats": lambda a: {"log.csv": a, "log.jsonl": a},
     "a file for each checkpoint": lambda a: {
@@ -86,6 +90,9 @@ TWO_RUNS = {
         f"{kind}/seed{seed}.csv": part(run)
         for seed, run in enumerate((a, b))
         for kind, part in (("scores", scores), ("probes", norms))
+    },
+    "merged cells": lambda a, b: {
+        "a.xlsx": pd.concat([t.assign(run=[name] + [""] * 40) for name, t in (("a", a), ("b", b))])
     },
     "named jobs": lambda a, b: {
         f"seed{seed}_part{job}.csv": run[job * 21 : job * 21 + 21]
@@ -121,6 +128,27 @@ def test_runs_that_start_late_stop_early_or_log_other_curves_are_not_joined(
     assert_runs(folder_of({f"r{i}.csv": run for i, run in enumerate(runs)}), *runs)
 
 
+@pytest.mark.parametrize("names", [("lr0.1", "lr0.01"), ("seed0", "seed1")])
+def test_runs_with_other_settings_are_not_joined_though_their_steps_follow_on(
+    folder_of, make_run, runs_in, names
+):
+    run = make_run()
+    assert set(runs_in(folder_of({f"{names[0]}.csv": run[:9], f"{names[1]}.csv": run[9:]}))) == {
+        *names
+    }
+    assert len(runs_in(run.assign(run=run.index < 9, width=np.where(run.index < 9, 64, 128)))) == 2
+
+
+def test_a_restart_that_would_lose_most_of_a_run_is_an_error(folder_of, make_run):
+    first, second = make_run(0), make_run(0)[5:7]
+    for source in (
+        pd.concat([first, second.assign(loss=9)]),
+        folder_of({"job1.csv": first, "job2.csv": second}),
+    ):
+        with pytest.raises(ProbekitError, match="goes back to 125 and stops at 150"):
+            read_curves(source)
+
+
 def test_splits_in_files_keep_their_curves_apart(folder_of, make_run, runs_in):
     train, val = make_run(0), scores(make_run(1))
     (found,) = runs_in(folder_of({"train.csv": train, "val.csv": val})).values()
@@ -140,6 +168,8 @@ def test_a_log_that_starts_again_from_scratch(make_run, assert_runs):
     assert_runs(pd.concat([first[:10], second]), second)
     with pytest.raises(ProbekitError, match="reaches step 1,000 and then starts again from 0"):
         read_curves(pd.concat([first, second[:10]]))
+    with pytest.raises(ProbekitError, match="reaches step 475 and then starts again"):
+        read_curves(pd.concat([make_run(2, 200)[:20], second]))
     with pytest.raises(ProbekitError, match="starts again from 10"):
         read_curves(pd.concat([first, second.assign(step=second["step"] + 10)]))
 
@@ -147,7 +177,11 @@ def test_a_log_that_starts_again_from_scratch(make_run, assert_runs):
 def test_a_counter_that_starts_again_while_the_model_goes_on(make_run, assert_runs):
     run = make_run()
     assert_runs(run.assign(step=run["step"] % 750), run)
-    assert_runs(run.assign(epoch=run["step"] // 200, step=run["step"] % 200), run)
+    in_epochs = run.assign(epoch=run["step"] // 200, step=run["step"] % 200)
+    assert_runs(in_epochs, run)
+    assert_runs(in_epochs.rename(columns={"step": "batch"}), run)
+    with pytest.raises(ProbekitError, match="reaches step 9 and then starts again from 0"):
+        read_curves(run.assign(step=[*range(10), *range(31)])[["step", "acc"]])
 
 
 @pytest.mark.parametrize("steps", [[1000], [0], [600], [1000, 1000], [600, 600]])
@@ -158,6 +192,7 @@ def test_an_evaluation_after_the_end_overwrites_nothing(make_run, assert_runs, s
 
 def test_scoring_some_checkpoints_again_is_no_restart(make_run, assert_runs):
     run = make_run()
+    assert_runs(pd.concat([run, run[::8].iloc[1:4].assign(acc=0.5)]), run)
     run["acc"] = run["acc"].where(run.index % 2 == 0)
     assert_runs(pd.concat([run, pd.DataFrame({"step": [100, 150, 200], "acc": 0.5})]), run)
 
@@ -180,11 +215,27 @@ def test_nothing_in_a_folder_is_left_out_without_a_word(folder_of, make_run):
     folder = folder_of({"a.csv": run, "b.csv": norms(make_run(1)), "c.csv": run[["acc"]]})
     (folder / "empty.csv").touch()
     (folder / "plot.png").write_bytes(b"\x89PNG")
-    (folder / "args.json").write_text(json.dumps({"lr": 0.1}))
+    (folder / "notes.json").write_text(json.dumps({"lr": 0.1}))
     text = str(probekit.analyze(folder, "acc"))
-    for name in "remark", "nothing", "step_time", "c.csv", "empty.csv", "plot.png", "args.json":
+    for name in "remark", "nothing", "step_time", "c.csv", "empty.csv", "plot.png", "notes.json":
         assert name in text
     assert "have no acc are left out: b." in text
+
+
+@pytest.mark.parametrize("name", ["wd{wd}/seed{seed}/log.csv", "job{job}/log.csv"])
+def test_configurations_come_from_names_or_from_saved_settings(folder_of, make_run, name):
+    paths = {job: name.format(wd=job // 2, seed=job % 2, job=job) for job in range(4)}
+    folder = folder_of({path: make_run(job) for job, path in paths.items()})
+    for job, path in paths.items() if "job" in name else ():
+        settings = f"optimizer: {{decay: {job // 2}}}\nseed: {job % 2}\nhost: h{job % 2}"
+        (folder / path).with_name("hparams.yaml").write_text(settings)
+    configs = probekit.analyze(folder, "acc").runs["config"]
+    assert configs.factorize()[0].tolist() == [0, 0, 1, 1]
+
+
+def test_a_column_of_one_seed_may_be_the_target(make_run):
+    table = make_run(0, 500).merge(make_run(1, 700), on="step", suffixes=("_seed0", "_seed1"))
+    assert probekit.analyze(table, "acc_seed1").runs["event_step"].tolist() == [700]
 
 
 def test_results_beside_a_log_never_stand_in_for_it(folder_of, make_run):

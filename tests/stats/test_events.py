@@ -182,6 +182,7 @@ RISE = np.array([0.0] * 6 + [1.0] * 6)
         ("ce_head_acc", 0.1 + 0.8 * RISE, "accuracy"),
         ("loss_recovered", 0.1 + 0.8 * RISE, "accuracy"),
         ("acc", 10 + 90.2 * RISE, "accuracy"),
+        ("error_detection_f1", 0.1 + 0.8 * RISE, "accuracy"),
         ("top1_error", 0.9 - 0.8 * RISE, "loss"),
         ("objective", 3 - 2 * RISE, "loss"),
         ("neg_loss", 2 * RISE - 3, "score"),
@@ -199,6 +200,35 @@ def test_a_perplexity_has_the_event_of_its_loss(name):
     table = pd.DataFrame({"step": range(80), "loss": loss, name: np.exp(loss)})
     ours, theirs = (probekit.analyze(table, each).summary["events"][0] for each in (name, "loss"))
     assert (ours["step"], ours["level"]) == (theirs["step"], pytest.approx(np.exp(theirs["level"])))
+
+
+def test_a_score_that_falls_does_not_emerge():
+    table = pd.DataFrame({"step": range(12), "reward": 100 - 90 * RISE})
+    assert probekit.analyze(table, "reward").verdict == "no_emergence"
+
+
+@pytest.mark.parametrize("filler", [0, -1])
+def test_a_placeholder_between_evaluations_is_no_score(filler):
+    values = np.full(48, float(filler))
+    values[::4] = 0.1 + 0.8 * RISE
+    assert (
+        probekit.analyze(pd.DataFrame({"step": range(48), "acc": values}), "acc").runs[
+            "event_step"
+        ][0]
+        == 24
+    )
+
+
+def test_olmos_lettered_questions_emerge_well_after_the_same_in_cloze_form(real_data):
+    evidence = read_curves(real_data / "olmo/olmo2-7b.csv")
+
+    def step_of(name):
+        question = question_of(evidence, Analysis(capability=f"eval/downstream/{name}"))
+        return next(iter(question.events.values()))["threshold"].step
+
+    assert step_of("arc_easy_val_rc_5shot_len_norm") == 5000
+    assert 60_000 <= step_of("arc_easy_val_mc_5shot_acc") <= 75_000
+    assert step_of("mmlu_stem_val_rc_5shot_len_norm") is not None
 
 
 def test_a_study_in_two_units_is_an_error():

@@ -255,6 +255,16 @@ def test_a_column_that_holds_a_setting_gives_the_configurations(columns):
     assert inferred.verdict == named.verdict != "predictive"
 
 
+def test_what_is_known_only_from_a_runs_end_is_neither_a_signal_nor_a_setting():
+    table = families.study(np.random.default_rng(0), count=1)
+    ends = table[table["test_acc"] < 0.5].groupby("run")["step"].max()
+    end = table["run"].map(ends) + 1000
+    table = table.assign(best_step=end, host=end % 200, schedule=np.cos(table["step"] / end))
+    result = probekit.analyze(table[(table["step"] <= end) & (end < 9900)], "test_acc")
+    assert result.signals["name"].tolist() == ["white_0"]
+    assert result.runs["config"].nunique() == 1
+
+
 def test_a_rescaled_capability_is_named_as_such():
     result = verdicts_of("1 run of 200, the accuracy on other scales", count=0)
     assert result.signals.set_index("name").loc["log", "rescales"] == "test_acc"
@@ -287,6 +297,7 @@ def test_one_run_rules_out_only_a_signal_that_it_saw_stay_still():
             "still": noise[1],
             "bump": np.exp(-(((steps - 110) / 15) ** 2)) + noise[2],
             "restless": noise[3] * np.where(steps > 90, 4, 1),
+            "lead_with_a_spike": (steps >= 147) + 5 * (steps == 30) + noise[1],
             "stopped": np.where(steps < 120, noise[4], np.nan),
             "interrupted": np.where(abs(steps - 145) < 9, np.nan, noise[5]),
         }

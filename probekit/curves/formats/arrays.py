@@ -9,7 +9,7 @@ import pandas as pd
 
 from probekit.curves.columns import spoken, step_rank
 from probekit.curves.frames import read_frame
-from probekit.curves.log import MAX_BYTES, LogFile, NotALog, Part
+from probekit.curves.log import MAX_BYTES, NO_STEPS, LogFile, NotALog, Part
 from probekit.errors import ProbekitError, blaming, listed
 
 from .format import Format, has_suffix, one_by_one
@@ -45,7 +45,7 @@ def read_arrays(arrays: Mapping[str, np.ndarray], file: LogFile) -> list[Part]:
     if not any(steps.values()) and file.step is None and len(by_length) == 1:
         ((length, own),) = by_length.items()
         own["step"], steps[length] = np.arange(length), ["step"]
-        file.remarks.notes.append("The log has no steps, so its values are counted from 0.")
+        file.remarks.notes.append(NO_STEPS)
     if not any(steps.values()):
         sizes = listed(f"{next(iter(own))} has {length:,}" for length, own in by_length.items())
         raise NotALog(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from probekit.curves.columns import WANDB_BAND, is_label, step_rank
 from probekit.curves.frames import read_frame
-from probekit.curves.log import MAX_METRICS, LogFile, NotALog, Part
+from probekit.curves.log import MAX_METRICS, NO_STEPS, LogFile, NotALog, Part
 from probekit.curves.numbers import TEXT
 from probekit.errors import ProbekitError, blaming
 
@@ -24,6 +24,7 @@ LINES_ABOVE_HEADER = 50
 # A W&B export has three columns for each run and metric.
 MAX_COLUMNS = 10 * MAX_METRICS
 SAMPLE_CHARACTERS = 2**24
+ROW_NUMBER = "row/step"
 
 
 class Header(NamedTuple):
@@ -69,6 +70,13 @@ def _spaced_header(lines: list[str], is_step: Callable[[str], bool]) -> Header |
     return None
 
 
+def _indexed_header(lines: list[str]) -> Header | None:
+    """Of a table that pandas wrote with its row numbers, such as Keras's history."""
+    if [line.partition(",")[0] for line in lines[:3]] != ["", "0", "1"]:
+        return None
+    return Header(0, ",", [ROW_NUMBER, *_cells(lines[0], ",")[1:]])
+
+
 def header_of(text: str, step: str | None) -> Header | None:
     def is_step(cell: str) -> bool:
         is_chart = step is None and cell.endswith(WANDB_BAND)
@@ -76,7 +84,8 @@ def header_of(text: str, step: str | None) -> Header | None:
 
     lines = text[:SAMPLE_CHARACTERS].split("\n", LINES_ABOVE_HEADER)[:LINES_ABOVE_HEADER]
     with blaming("it is not a table", NotALog):
-        return _header(lines, is_step) or _spaced_header(lines, is_step)
+        found = _header(lines, is_step) or _spaced_header(lines, is_step)
+    return found or (None if step else _indexed_header(lines))
 
 
 def _sections(text: str, header: Header, step: str | None) -> Iterator[tuple[Header, str]]:
@@ -149,6 +158,8 @@ def read_table(text: str, file: LogFile) -> list[Part]:
         frame = (
             pd.concat([each for each in frames if len(each)] or frames) if frames[1:] else frames[0]
         )
+    if ROW_NUMBER in header.names:
+        file.remarks.notes.append(NO_STEPS)
     # TensorBoard's download of one curve says which only in the file's name.
     if header.names == ["Wall time", "Step", "Value"]:
         frame = frame.rename(columns={"Value": file.path.stem.rpartition("-tag-")[2]})

@@ -5,12 +5,8 @@ import re
 from probekit.curves.log import LogFile
 
 RECENT_LINES, RECENT_CHARACTERS = 8, 2**22
+PERFECT = ("1", "1.0", "100", "100.0")
 NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?", re.IGNORECASE)
-
-
-def _shape(line: str) -> str:
-    """Keeps how many decimals each number has."""
-    return re.sub(r"\d", "0", re.sub(r"(?<![.\d])\d+", "#", line))
 
 
 def _is_cut(last: str, earlier: list[str]) -> bool:
@@ -19,12 +15,14 @@ def _is_cut(last: str, earlier: list[str]) -> bool:
         return not any(line.endswith(last[-1]) for line in earlier)
     if words not in others and any(other.startswith(words) for other in others):
         return True
-    # A number may be cut too, which shows only if all before it have as many decimals.
-    (shape, *more) = {_shape(line) for line in earlier}
-    is_shorter = not more and shape != _shape(last) and shape.startswith(_shape(last))
-    numbers = NUMBER.findall(earlier[-1])[-1:] + NUMBER.findall(last)[-1:]
-    is_likely = shape.endswith("000") or (len(numbers) == 2 and numbers[0].startswith(numbers[1]))
-    return is_shorter and is_likely and len(earlier) == RECENT_LINES
+    # A number may be cut too, which shows only if those above it all have more decimals.
+    *above, own = (NUMBER.findall(line)[-1:] or [""] for line in (*earlier, last))
+    if len(earlier) < RECENT_LINES or not last.endswith(own[0]) or own[0] in ("", *PERFECT):
+        return False
+    decimals = {len(number.partition(".")[2]) for (number,) in above}
+    missing = min(decimals) - len(own[0].partition(".")[2])
+    is_fixed = len(decimals) == 1 and (min(decimals) > 2 or above[-1][0].startswith(own[0]))
+    return missing > (0 if is_fixed else 1)
 
 
 def note_cut(file: LogFile) -> None:

@@ -49,10 +49,17 @@ def _read(files: list[LogFile]) -> list[Part]:
     parts = []
     for run, own in runs.items():
         depth = len(own[0].path.absolute().relative_to(run).parts)
+        place = "/".join(own[0].name.parts[:-depth])
+        if (
+            place
+            and (meta := run / "meta.yaml").is_file()
+            and b"stage: deleted" in meta.read_bytes()
+        ):
+            own[0].remarks.unread[place] = "it was deleted in MLflow"
+            continue
         params = (path for path in (run / "params").rglob("*") if path.is_file())
         with blaming(f"can't read the parameters of {run.name}"):
             settings = {path.name: path.read_text(ENCODING).strip() for path in params}
-        place = "/".join(own[0].name.parts[:-depth])
         parts.append(Part([_curve(file, run) for file in own], place=place, settings=settings))
     return parts
 

@@ -34,9 +34,6 @@ def _read_records(records: list[Any], file: LogFile) -> list[Part]:
     records = [{k: math.inf if v != v else v for k, v in record.items()} for record in records]
     with blaming("its records can't be made into a table", NotALog):
         frame = pd.json_normalize(records, sep="/")
-    for name in frame.columns[frame.dtypes == "object"]:
-        if any(isinstance(cell, list) for cell in frame[name]):
-            frame[name] = frame[name].map(str, na_action="ignore")
     return read_frame(frame, file.step, file.remarks)
 
 
@@ -45,6 +42,13 @@ def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
         return _read_records(content, file)
     if not isinstance(content, dict) or not content or levels > MOST_LEVELS:
         raise NotALog(UNKNOWN)
+    if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
+        with blaming(UNKNOWN, NotALog):
+            frame = pd.DataFrame(content["data"], columns=content["columns"])
+        return read_frame(frame, file.step, file.remarks)
+    if any(isinstance(v, list) and step_rank(k, file.step) is not None for k, v in content.items()):
+        # The lists further in share these steps.
+        (content,) = pd.json_normalize(content, sep="/", max_level=MOST_LEVELS).to_dict("records")
     lists = {
         name: pd.Series([math.inf if each != each else each for each in values]).to_numpy()
         for name, values in content.items()
