@@ -13,7 +13,7 @@ from .columns import labelled
 from .numbers import Mark, as_floats, as_text, cleaned, is_failure, marks_shown, parse
 
 MAX_STEP = 2**53
-FORMULA_GUARD = r"^'(?=[=+\-@\t\r])"
+FORMULA_GUARD = r"^'([=+\-@\t\r])"
 
 
 class Cells:
@@ -91,4 +91,4 @@ class Cells:
 
     def labels(self, column: str) -> "pd.Series[str]":
         text = as_text(self.frame[column]).str.strip()
-        return text.str.replace(FORMULA_GUARD, "", regex=True).fillna("")
+        return text.str.replace(FORMULA_GUARD, r"\1", regex=True).fillna("")

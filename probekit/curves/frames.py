@@ -82,7 +82,9 @@ def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame
         is_lone = (np.bincount(codes) == 1) | (name == step)
         is_total = words.str.rstrip(":").isin(SUMMARY_ROWS).to_numpy()
         is_summary |= is_total[codes] & (is_lone[codes] | frame[step].isna().to_numpy())
-        is_comment = words.str.startswith("#").to_numpy() & (frame[step].dtype.kind not in "iuf")
+        is_comment = words.str.startswith("#", na=False).to_numpy() & (
+            frame[step].dtype.kind not in "iuf"
+        )
         skipped |= (is_comment | (words == step.lower()).to_numpy() & (name == step))[codes]
     if is_summary.any():
         rows = listed(map(str, frame.index[is_summary]), 5)
@@ -180,7 +182,7 @@ def _run_names(keys: list[dict[str, str]], of_sae: bool) -> list[str]:
 
 
 def _has_percent_signs(cells: Cells, column: str) -> bool:
-    return not cells.is_plain(column) and bool(cells.text(column).str.endswith("%").any())
+    return not cells.is_plain(column) and bool(cells.text(column).str.endswith("%", na=False).any())
 
 
 def _are_stages(labels: dict[str, "pd.Series[str]"], steps: Values) -> bool:

@@ -15,7 +15,8 @@ PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 SPACERS = "[ \t\u00a0\u202f\u2009'\u2019_]"
 EXPONENTS = {"%": "e-2", "k": "e3", "m": "e6"}
 EVIDENCE_ROWS = 5000
-TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+# One type under two names: text in Arrow, with NaN where a cell is empty.
+TEXT = pd.api.types.pandas_dtype("string[pyarrow_numpy]" if pd.__version__ < "3" else "str")
 
 
 def _either_way(mark: str) -> str:
@@ -47,7 +48,7 @@ def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
     text = as_text(cells).str.lower().str.replace(SPACERS, "", regex=True)
     text = text.str.replace("\u2212", "-")
     # A script that logs a tensor instead of its number writes `tensor(0.5, device='cuda:0')`.
-    if text[:EVIDENCE_ROWS].str.startswith(("tensor(", "np.")).any():
+    if text.iloc[:EVIDENCE_ROWS].str.startswith(("tensor(", "np."), na=False).any():
         text = text.str.replace(r"^(?:tensor|np\.\w+)\(([^,()\[\]]+).*$", r"\1", regex=True)
     return text.mask(text.isin(MISSING + INFINITE))
 
@@ -58,10 +59,10 @@ def marks_shown(text: "pd.Series[str]") -> set[Mark]:
     text = text.iloc[:: max(1, len(text) // EVIDENCE_ROWS)]
     pairs: tuple[tuple[Mark, Mark], ...] = (".", ","), (",", ".")
     for mark, group in pairs:
-        decimal = text.str.fullmatch(rf"[-+]?\d*[{mark}]\d+(?:e[-+]?\d+)?[%km]?")
-        grouped = text.str.fullmatch(_grouped(group, mark))
-        telling = decimal & ~text.str.fullmatch(_either_way(mark))
-        telling |= grouped & ~text.str.fullmatch(_either_way(group))
+        decimal = text.str.fullmatch(rf"[-+]?\d*[{mark}]\d+(?:e[-+]?\d+)?[%km]?", na=False)
+        grouped = text.str.fullmatch(_grouped(group, mark), na=False)
+        telling = decimal & ~text.str.fullmatch(_either_way(mark), na=False)
+        telling |= grouped & ~text.str.fullmatch(_either_way(group), na=False)
         if telling.any():
             shown.add(mark)
     return shown
@@ -76,22 +77,28 @@ def parse(text: "pd.Series[str]", elsewhere: set[Mark], whole: bool = False) -> 
     if len(marks) == 2:
         raise ProbekitError("some cells have a decimal point and some a decimal comma; use one")
     if not marks and whole:
-        marks = {"."} if text.str.contains(",").any() else {","}
-        if marks == {","} and elsewhere == {"."} and not text.str.contains(r"\.\d*[1-9]").any():
+        marks = {"."} if text.str.contains(",", na=False).any() else {","}
+        if (
+            marks == {","}
+            and elsewhere == {"."}
+            and not text.str.contains(r"\.\d*[1-9]", na=False).any()
+        ):
             marks = elsewhere
     marks = marks or elsewhere
-    if len(marks) != 1 and (doubtful := text[text.str.fullmatch(_either_way(","))]).size:
+    if len(marks) != 1 and (doubtful := text[text.str.fullmatch(_either_way(","), na=False)]).size:
         raise ProbekitError(
             f'"{doubtful.iloc[0]}" could have a decimal comma or a thousands separator; '
             "save it with a decimal point and no separator"
         )
     mark, group = (",", ".") if marks == {","} else (".", ",")
-    text = text.mask(text.str.fullmatch(_grouped(group, mark)), text.str.replace(group, ""))
+    text = text.mask(
+        text.str.fullmatch(_grouped(group, mark), na=False), text.str.replace(group, "")
+    )
     text = text.str.replace(mark, ".")
-    percent = text.str.endswith("%")
+    percent = text.str.endswith("%", na=False)
     for suffix, exponent in EXPONENTS.items() if whole else [("%", EXPONENTS["%"])]:
         text = text.str.replace(f"{suffix}$", exponent, regex=True)
-    values = as_floats(text.where(text.str.fullmatch(PLAIN)))
+    values = as_floats(text.where(text.str.fullmatch(PLAIN, na=False)))
     if percent.any() and (values[~percent.to_numpy()] > 1).any():
         raise ProbekitError("some cells have a % sign and others, above 1, have none; use one form")
     return values

@@ -6,7 +6,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -23,6 +23,8 @@ SEPARATORS = "\t;,|"
 LINES_ABOVE_HEADER = 50
 # A W&B export has three columns for each run and metric.
 MAX_COLUMNS = 10 * MAX_METRICS
+# Before 3.1, pandas may get a number's last digit wrong unless it is asked not to.
+EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 SAMPLE_CHARACTERS = 2**24
 ROW_NUMBER = "row/step"
 
@@ -123,7 +125,7 @@ def _frame(header: Header, rows: str, step: str | None) -> pd.DataFrame:
     ]
     with blaming("it is not a table"), warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        frame = pd.read_csv(
+        frame: pd.DataFrame = pd.read_csv(
             io.BytesIO(rows.encode()),
             sep=separator,
             # One more than the header has, to hold a trailing separator and to show a stray cell.
@@ -134,6 +136,7 @@ def _frame(header: Header, rows: str, step: str | None) -> pd.DataFrame:
             na_values=[""],
             skipinitialspace=True,
             skip_blank_lines=False,
+            **EXACT,
         )
     frame.index = pd.RangeIndex(number + 2, number + 2 + len(frame), name="line")
     for stray in frame.index[frame.iloc[:, -1].notna()][:1]:
