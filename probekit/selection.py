@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
@@ -27,6 +28,8 @@ class Selection(Settings):
     spacing: Literal["even", "log"] = "even"
     at_least: PositiveInt | None = None
     """The widest even stride, ending on the last checkpoint, that gives this many."""
+    max_gap: PositiveInt | None = None
+    """With `at_least`, a narrower stride if it takes one to stay within this many steps."""
 
     @model_validator(mode="before")
     @classmethod
@@ -41,6 +44,8 @@ class Selection(Settings):
             raise ValueError("give only one of steps, every, count and at_least")
         if self.spacing == "log" and self.count is None:
             raise ValueError("spacing needs a count")
+        if self.max_gap is not None and self.at_least is None:
+            raise ValueError("max_gap needs at_least")
         return self
 
     @property
@@ -64,9 +69,15 @@ class Selection(Settings):
         if self.count is not None:
             return self._spaced(chosen, self.count)
         if self.at_least is not None:
-            stride = max(1, len(chosen) // self.at_least)
-            return chosen[(len(chosen) - 1) % stride :: stride]
+            return self._strided(chosen, self.at_least)
         return chosen[:: self.every]
+
+    def _strided(self, steps: list[int], at_least: int) -> list[int]:
+        for stride in range(len(steps) // at_least, 1, -1):
+            chosen = steps[(len(steps) - 1) % stride :: stride]
+            if all(b - a <= (self.max_gap or math.inf) for a, b in pairwise(chosen)):
+                return chosen
+        return steps
 
     def _spaced(self, steps: list[int], count: int) -> list[int]:
         """Each pick is nearest to an equal share of the way left, so that none is wasted."""

@@ -1,10 +1,11 @@
 # Kumar and Herlitz's main experiment.
 #
-# Kumar and Herlitz's main experiment: a two-layer transformer groks addition mod 97, and SAE
-# co-activation graphs follow it through training.
+# A two-layer transformer groks addition mod 97, and SAE co-activation graphs follow it through
+# training.
 #
-# On their own checkpoints:      --model FOLDER
-# With their exact training:     --set 'model.training={}'     (it may never grok)
+# On their own checkpoints:   --model FOLDER
+# In a tenth of the steps:    --set 'model.training={clip: 1, decay: 2, checkpoint_every: 25}'
+# At that decay the model forgets its training set before it generalises, which theirs did not.
 model:
   adapter: grokking
   task: {modulus: 97, train_share: 0.2, split_seed: 42} # 1,881 training pairs
@@ -12,24 +13,18 @@ model:
   training:
     seed: 0
     rate: 1e-3
+    decay: 0.1
     drop_rate_above: 0.8
     evaluate_every: 1000
-    # These three differ from the paper; docs/method.md has the runs behind them.
     clip: 1 # The paper states none. Without it, a loss spike can drop the model to chance.
-    # The paper's decay is 0.1, at which neither clipping nor other betas grokked in the steps that
-    # we followed. At 2, training accuracy also falls for a while before the model generalises.
-    decay: 2
-    checkpoint_every: 25 # The paper's is 1,000, but the event now comes far sooner.
-  stop:
-    max_steps: 120000
-    settled_above: 0.8
-    checkpoints_multiple_of: 30 # So that the paper probe's 30 are evenly spaced.
+    checkpoint_every: 250 # The one-run test needs over 100. The paper's probe takes every fourth.
+  stop: {max_steps: 120000, settled_above: 0.8}
 
 analysis:
   capability: test_acc
   rule: threshold # Both rules are reported; the verdict follows this one.
   threshold: {checkpoints: {at_least: 101}}
-  jump: {size: 0.2, tolerance: 0.02, hold: 3, checkpoints: {at_least: 30}}
+  jump: {size: 0.2, tolerance: 0.02, hold: 3, checkpoints: {at_least: 30, max_gap: 1000}}
   max_lag: 5
 
 probes:
@@ -41,7 +36,7 @@ probes:
     samples: 1000
     spread_over: 1881
     held_out: 1000
-    checkpoints: {at_least: 30}
+    checkpoints: {at_least: 30, max_gap: 1000} # Every 1,000 steps, unless the run is short.
     seeds: 8
     sae:
       kind: relu

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from probekit import ProbekitError
+from probekit.recipe import load_recipe
 from probekit.selection import Selection
 
 PYTHIA = [0, *(2**n for n in range(10)), *range(1000, 143_001, 1000)]
@@ -39,6 +40,14 @@ def test_at_least_is_evenly_spaced_to_the_last(count):
     chosen = Selection(at_least=30).of(range(count))
     assert (chosen[-1], len(set(np.diff(chosen))) <= 1) == (count - 1, True)
     assert len(chosen) == 30 if count % 30 == 0 else min(count, 30) <= len(chosen) < 60
+
+
+@pytest.mark.parametrize(
+    ("every", "last", "gap"), [(250, 42_000, 1000), (1000, 30_000, 1000), (25, 3000, 100)]
+)
+def test_the_papers_probe_has_the_papers_spacing_unless_the_run_is_short(every, last, gap):
+    selection = load_recipe("grokking").blocks.probes["paper"].checkpoints
+    assert selection.of(range(every, last + 1, every)) == list(range(gap, last + 1, gap))
 
 
 @pytest.mark.parametrize("given", [[7], {"first": 200_000}])
