@@ -12,11 +12,11 @@ import torch
 from filelock import Timeout
 from safetensors import SafetensorError, safe_open
 
+from probekit.execution.progress import Progress
 from probekit.files import remove, write_atomically
-from probekit.integrity import checksums, parses
-from probekit.progress import Progress
 from probekit.steps import UNFINISHED, step_in
 from probekit.store import Entry, tensor_digest
+from probekit.store.integrity import checksums, parses
 
 RESUME_FILE = "resume.safetensors"
 # In its metadata: the checksums of its tensors, and of each checkpoint so far.

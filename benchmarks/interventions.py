@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 import probekit
-from probekit.recipe import load_recipe
+from probekit.config.recipe import load_recipe
 
 CONFIG, SEEDS = "div-31-55", range(1000, 1016)
 FORK, LOOK = 600, 1000
@@ -26,7 +26,7 @@ FORKS = {
 
 
 def forked_runs(out):
-    shared = load_recipe("forecast").blocks.study.configs[CONFIG].set
+    shared = load_recipe("forecast").settings.study.configs[CONFIG].set
     configs = {
         name: {"set": shared | {"model.training.change": change and change | {"at": FORK}}}
         for name, change in FORKS.items()

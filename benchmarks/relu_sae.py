@@ -2,7 +2,7 @@
 
 import statistics
 
-from probekit.kernels import cores
+from probekit.execution.cores import cores
 from probekit.sae.quality import unexplained_variance
 from probekit.sae.settings import Relu
 from probekit.sae.training import train

@@ -8,13 +8,13 @@ It reuses the recipe's output folder, so run the recipe first.
 import click
 import torch
 
+from probekit.config.recipe import load_recipe
+from probekit.execution.progress import Progress
 from probekit.measure.jobs import plan_work
 from probekit.measure.opening import open_run
 from probekit.measure.probing import features_of
 from probekit.measure.visits import plan_visits
-from probekit.moments import Moments
-from probekit.progress import Progress
-from probekit.recipe import load_recipe
+from probekit.sae.moments import Moments
 from probekit.sae.training import train
 from probekit.signals import SIGNALS, measure_of
 from probekit.signals.features import Neighbours
@@ -31,7 +31,7 @@ def main(recipe, model, out):
     torch.set_num_threads(1)
     loaded = load_recipe(recipe, model)
     store = Store(loaded.folder(out) / "store")
-    opened = open_run(loaded, loaded.members[0], store)
+    opened = open_run(loaded, loaded.runs[0], store)
     run, placement, device = opened.run, opened.placement, opened.device
     visits = plan_visits(placement, run, run.checkpoints(Progress(quiet=True)), store)
     name, placed = next(iter(placement.probes.items()))

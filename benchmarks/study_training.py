@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from probekit.adapters.grokking.model import build, examples_of
 from probekit.adapters.grokking.trainer import Trainer
 
-from probekit.kernels import CPU
-from probekit.recipe import load_recipe
+from probekit.config.recipe import load_recipe
+from probekit.execution.cores import CPU
 
 from .timing import Comparison, timed
 
@@ -63,7 +63,7 @@ def comparisons():
     recipe = load_recipe(
         "grokking_study", overrides={"study.seeds": RUNS, "model.training.warm_up": 0}
     )
-    every = [member.model for member in recipe.members]
+    every = [spec.model for spec in recipe.runs]
     with joblib.parallel_config("loky", inner_max_num_threads=1), joblib.Parallel(-1) as parallel:
 
         def side_by_side(train):

@@ -17,9 +17,9 @@ import pandas as pd
 import torch
 
 import probekit
+from probekit.config.recipe import load_recipe
+from probekit.execution.progress import Progress
 from probekit.measure.opening import open_run
-from probekit.progress import Progress
-from probekit.recipe import load_recipe
 from probekit.sae.quality import unexplained_variance
 from probekit.store import Store
 
@@ -73,7 +73,7 @@ SWEEPS = {
 
 def opened(recipe):
     loaded = load_recipe(recipe)
-    return open_run(loaded, loaded.members[0], TRAINED).run
+    return open_run(loaded, loaded.runs[0], TRAINED).run
 
 
 def plan_of(kind, sweep, folder):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from probekit.device import choose_device
+from probekit.execution.device import choose_device
 
 # Both sides use a GPU if there is one.
 DEVICE = choose_device("auto")

@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from probekit.caches import ensure_cache_home
 from probekit.errors import ProbekitError
+from probekit.execution.caches import ensure_cache_home
 
 if TYPE_CHECKING:
     from probekit import forecast
-    from probekit.commands.analysis import analyze
-    from probekit.commands.capturing import capture
-    from probekit.commands.listing import sites
-    from probekit.commands.live import Watcher
-    from probekit.commands.redrawing import redraw
-    from probekit.commands.starting import init
-    from probekit.commands.watching import watch
+    from probekit.commands.analyze import analyze
+    from probekit.commands.capture import capture
+    from probekit.commands.init import init
+    from probekit.commands.report import redraw
+    from probekit.commands.sites import sites
+    from probekit.commands.watch import watch
+    from probekit.commands.watcher import Watcher
     from probekit.graph.build import coactivation_graph
     from probekit.graph.metrics import graph_metrics
     from probekit.pipeline import run
@@ -38,17 +38,17 @@ __all__ = [
 
 # Imported on first use, so that `--help` and recipe errors don't wait for torch.
 _HOMES = {
-    "Watcher": "commands.live",
-    "analyze": "commands.analysis",
-    "capture": "commands.capturing",
+    "Watcher": "commands.watcher",
+    "analyze": "commands.analyze",
+    "capture": "commands.capture",
     "coactivation_graph": "graph.build",
     "graph_metrics": "graph.metrics",
-    "init": "commands.starting",
-    "redraw": "commands.redrawing",
+    "init": "commands.init",
+    "redraw": "commands.report",
     "run": "pipeline",
-    "sites": "commands.listing",
+    "sites": "commands.sites",
     "train_sae": "sae.training",
-    "watch": "commands.watching",
+    "watch": "commands.watch",
 }
 
 # The libraries read where their caches are as they are imported.

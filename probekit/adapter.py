@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pydantic import Field
 
+from probekit.config.selection import Selection
+from probekit.config.settings import Settings
 from probekit.errors import ProbekitError, suggestion
-from probekit.selection import Selection
-from probekit.settings import Settings
-from probekit.stamps import CannotTell
+from probekit.execution.freshness import CannotTell
 from probekit.stats.settings import PLAIN_PROBE, CapabilityKind
 
 if TYPE_CHECKING:
     import torch
 
-    from probekit.progress import Progress
+    from probekit.execution.progress import Progress
     from probekit.store import Store
 
 GROUP = "probekit.adapters"

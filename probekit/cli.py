@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import probekit
 from probekit.errors import ProbekitError, is_disk_full, is_out_of_memory, printable, suggestion
 
 RESUME = "Finished work is kept: the same command resumes."
@@ -56,7 +57,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 def _overrides(changes: tuple[str, ...]) -> dict[str, object]:
-    from probekit.recipe import parse_yaml
+    from probekit.config.recipe import parse_yaml
 
     overrides: dict[str, object] = {}
     for change in changes:
@@ -99,22 +100,22 @@ def run(
 ) -> None:
     """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
     from probekit.cluster.settings import cluster_settings
-    from probekit.receipts import receipt_in
-    from probekit.recipe import load_recipe
+    from probekit.config.recipe import load_recipe
+    from probekit.execution.freshness import receipt_in
 
     with _plain_errors():
         overrides = _overrides(changes) | ({"examples": False} if no_examples else {})
         loaded, ray = load_recipe(recipe, model, overrides), cluster_settings(**cluster)
         receipt = receipt_in(folder := loaded.folder(out))
         if dry_run:
-            from probekit.commands.estimate import estimate_recipe
+            from probekit.commands.dry_run import estimate_recipe
 
             click.echo(estimate_recipe(loaded, folder))
         elif receipt and receipt.stamp and receipt.stamp == loaded.stamp(folder):
             click.echo(receipt.summary)
         else:
+            from probekit.execution.progress import Progress
             from probekit.pipeline import run_recipe
-            from probekit.progress import Progress
 
             click.echo(run_recipe(loaded, folder, Progress(), ray))
 
@@ -133,12 +134,10 @@ def run(
 def analyze(path: str, out: str | None, **options: Any) -> None:
     """Test the curves in PATH: a table, a spreadsheet, JSON, a printed log, the logs of W&B,
     TensorBoard, MLflow, a Trainer or lm-evaluation-harness, or a folder of any of these."""
-    from probekit.commands import analysis
-
     with _plain_errors():
         folder = out or Path("runs", f"analyze-{Path(path).resolve().stem}")
         given = {name: value for name, value in options.items() if value is not None}
-        click.echo(analysis.analyze(path, out=folder, **given))
+        click.echo(probekit.analyze(path, out=folder, **given))
 
 
 @main.command(epilog="Example: probekit sites EleutherAI/pythia-410m")
@@ -147,9 +146,7 @@ def analyze(path: str, out: str | None, **options: Any) -> None:
 def sites(ref: str, changes: tuple[str, ...]) -> None:
     """List the hook sites of REF, with their widths: a Hub id, a folder or a recipe file."""
     with _plain_errors():
-        from probekit.commands import listing
-
-        widths = listing.sites(ref, _overrides(changes))
+        widths = probekit.sites(ref, _overrides(changes))
     longest = max(map(len, widths), default=0)
     for site, width in widths.items():
         click.echo(f"{printable(site):<{longest}}  {width}")
@@ -202,10 +199,8 @@ def evaluate(file: str, study: str, out: str | None, step: str | None) -> None:
 @click.option("--once", is_flag=True, help="Give the current forecast, and stop.")
 def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> None:
     """Follow PATH, a folder of checkpoints or a training log, with the forecaster in FILE."""
-    from probekit.commands import watching
-
     with _plain_errors():
-        for update in watching.watch(file, path, overrides=_overrides(changes), **options):
+        for update in probekit.watch(file, path, overrides=_overrides(changes), **options):
             click.echo(update.message)
 
 
@@ -214,7 +209,7 @@ def watch(file: str, path: str, changes: tuple[str, ...], **options: Any) -> Non
 @examples_option
 def report(folder: str, no_examples: bool) -> None:
     """Draw the figures and report.html again, from the results in DIR."""
-    from probekit.commands.redrawing import redraw
+    from probekit.commands.report import redraw
 
     with _plain_errors():
         click.echo(redraw(folder, examples=not no_examples))
@@ -227,9 +222,7 @@ def report(folder: str, no_examples: bool) -> None:
 def init(ref: str, out: str, changes: tuple[str, ...]) -> None:
     """Look at REF, a Hub id or a folder of checkpoints, and write a commented recipe for it."""
     with _plain_errors():
-        from probekit.commands import starting
-
-        file = starting.init(ref, out, _overrides(changes))
+        file = probekit.init(ref, out, _overrides(changes))
     click.echo(f"Wrote {file}. Next: probekit run {shlex.quote(str(file))} --dry-run")
 
 
@@ -237,7 +230,7 @@ def init(ref: str, out: str, changes: tuple[str, ...]) -> None:
 @click.argument("name", required=False)
 def recipes(name: str | None) -> None:
     """List the recipes that ship, or print the one called NAME."""
-    from probekit.recipe import shipped_recipes
+    from probekit.config.recipe import shipped_recipes
 
     texts = {stem: file.read_text("utf-8") for stem, file in shipped_recipes().items()}
     if name is not None and name not in texts:
@@ -246,9 +239,9 @@ def recipes(name: str | None) -> None:
     click.echo(texts[name].rstrip() if name else "\n".join(summaries))
 
 
-@main.command(epilog="Example: probekit schema > probekit.schema.json")
+@main.command(epilog="Example: probekit schema > probekit.config.schema.json")
 def schema() -> None:
     """Print the JSON Schema of recipes, for completion in an editor."""
-    from probekit.schema import recipe_schema
+    from probekit.config.schema import recipe_schema
 
     click.echo(json.dumps(recipe_schema(), indent=2))

@@ -17,23 +17,23 @@ import torch
 
 from probekit.cluster.pool import Cluster, joined
 from probekit.cluster.settings import ClusterSettings, cluster_settings
-from probekit.device import choose_device
+from probekit.config.recipe import Recipe, RunSpec, load_recipe
 from probekit.errors import Fault, ProbekitError, at
+from probekit.execution.device import choose_device
+from probekit.execution.progress import Progress
 from probekit.files import PathLike
-from probekit.forecast.evaluation import Evaluation
 from probekit.forecast.held_out import fit_and_score
 from probekit.measure.measuring import Measured, measure_run
 from probekit.measure.opening import open_run
-from probekit.progress import Progress
-from probekit.recipe import Member, Recipe, load_recipe
-from probekit.record import record_of
-from probekit.run_result import RunResult, check_folder_for
-from probekit.stats.findings import Evidence, find
+from probekit.measure.probing import SaeIndex
+from probekit.report.record import record_of
+from probekit.results import Evaluation, RunResult, check_folder_for
+from probekit.stats.findings import MetricsTable, find
 from probekit.store import Store
 
 
 def _measure_member(
-    recipe: Recipe, member: Member, store: Store, is_first: bool, cluster: Cluster | None = None
+    recipe: Recipe, member: RunSpec, store: Store, is_first: bool, cluster: Cluster | None = None
 ) -> Measured | Fault:
     """In a study, a run with nothing usable is named and the rest go on."""
     with at(f'run "{member.name}"'):
@@ -47,7 +47,7 @@ def _measure_study(
     recipe: Recipe, store: Store, device: torch.device, cluster: Cluster | None
 ) -> Iterator[Measured | Fault]:
     """A model that we train is small, so each core takes a run. The user's own may be large."""
-    members = recipe.members
+    members = recipe.runs
     are_small = all(member.model.ref is None for member in members)
     if are_small:
         for member in {member.config: member for member in members}.values():
@@ -69,11 +69,11 @@ def _measure_study(
 def _measure(
     recipe: Recipe, store: Store, device: torch.device, progress: Progress, cluster: Cluster | None
 ) -> list[Measured | Fault]:
-    if recipe.blocks.study is None:
+    if recipe.settings.study is None:
         here = recipe.on(str(device))
-        return [measure_run(here, recipe.members[0], store, progress, True, cluster)]
+        return [measure_run(here, recipe.runs[0], store, progress, True, cluster)]
     found = []
-    with progress.bar(f"Study of {len(recipe.members):,} runs", len(recipe.members)) as bar:
+    with progress.bar(f"Study of {len(recipe.runs):,} runs", len(recipe.runs)) as bar:
         for each in _measure_study(recipe, store, device, cluster):
             found.append(each)
             bar.advance()
@@ -82,9 +82,9 @@ def _measure(
 
 def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
     """If runs stop when they emerge, checkpoints spaced by a run's length give its event away."""
-    selections = [probe.checkpoints for probe in recipe.blocks.probes.values()]
-    selections += [member.model.checkpoints for member in recipe.members]
-    ends = {(each.evidence.configs[each.name], max(each.record["weights_sha256"])) for each in runs}
+    selections = [probe.checkpoints for probe in recipe.settings.probes.values()]
+    selections += [member.model.checkpoints for member in recipe.runs]
+    ends = {(each.metrics.configs[each.name], max(each.record["weights_sha256"])) for each in runs}
     if any(s.count or s.at_least for s in selections) and len(ends) > len(dict(ends)):
         raise ProbekitError(
             f"{recipe.source}: these runs end at different steps, so `count` and `at_least` would "
@@ -93,10 +93,10 @@ def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
         )
 
 
-def _joined(runs: list[Measured], failed: list[Fault]) -> Evidence:
-    parts = [each.evidence for each in runs]
+def _joined(runs: list[Measured], failed: list[Fault]) -> MetricsTable:
+    parts = [each.metrics for each in runs]
     notes = [note for part in parts for note in part.notes] + [f"Left out: {f}" for f in failed]
-    return Evidence(
+    return MetricsTable(
         pd.concat([part.table for part in parts], ignore_index=True),
         {run: config for part in parts for run, config in part.configs.items()},
         {name: kind for part in parts for name, kind in part.kinds.items()},
@@ -114,29 +114,28 @@ def run_recipe(
     store, stamp = Store(out / "store", is_shared=ray is not None), recipe.stamp(out)
     with at(recipe.source):
         # A cluster's GPUs are all left to its tasks.
-        device = choose_device("cpu" if ray else recipe.blocks.device)
-    with joined(ray, store, recipe.blocks.device) if ray else nullcontext() as cluster:
+        device = choose_device("cpu" if ray else recipe.settings.device)
+    with joined(ray, store, recipe.settings.device) if ray else nullcontext() as cluster:
         found = _measure(recipe, store, device, progress, cluster)
     runs = [each for each in found if isinstance(each, Measured)]
     failed = [each for each in found if isinstance(each, Fault)]
     if not runs:
         raise failed[0]
     _check_spacing(recipe, runs)
-    findings = find(_joined(runs, failed), recipe.blocks.analysis)
+    findings = find(_joined(runs, failed), recipe.settings.analysis)
     result = RunResult(
         findings,
         out,
-        {each.name: each.jobs for each in runs},
-        device,
+        SaeIndex({each.name: each.jobs for each in runs}, device),
         runs[0].stories,
-        recipe.blocks.examples,
+        recipe.settings.examples,
     )
-    if (wanted := recipe.blocks.forecast) is not None:
+    if (wanted := recipe.settings.forecast) is not None:
         progress.say("Fitting and scoring forecasters.")
-        forecaster, scores = fit_and_score(findings.evidence, recipe.blocks.analysis, wanted)
+        forecaster, scores = fit_and_score(findings.metrics, recipe.settings.analysis, wanted)
         result = replace(result, forecaster=forecaster, forecast=Evaluation(scores, out))
     # A fault may pass, so a run that met one is looked at afresh each time.
-    is_final = not (failed or findings.evidence.faults) and all(each.is_stamped for each in runs)
+    is_final = not (failed or findings.metrics.faults) and all(each.is_stamped for each in runs)
     record = record_of(recipe, runs, cluster.device if cluster else device)
     result.write(record, stamp if is_final else None)
     return result

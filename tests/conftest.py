@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import probekit
-from probekit.device import choose_device
+from probekit.execution.device import choose_device
 
 
 @pytest.fixture(scope="session")
@@ -160,8 +160,8 @@ def finished_work():
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes longer than a tiny run, so only the tests about figures do it."""
-    monkeypatch.setattr("probekit.report.shown.Shown.figures", {})
-    monkeypatch.setattr("probekit.report.shown.drawn_files", lambda *_: {})
+    monkeypatch.setattr("probekit.results.BaseResult.figures", {})
+    monkeypatch.setattr("probekit.results.drawn_files", lambda *_: {})
 
 
 MODULE_CODE = """

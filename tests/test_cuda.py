@@ -25,7 +25,7 @@ def test_a_topk_sae_is_as_good_as_the_cpus_and_the_same_each_time(width, feature
         probekit.train_sae(x, features, k, 200, 512, device=device) for device in (CPU, GPU, GPU)
     )
     assert all(map(torch.equal, there.weights, again.weights))
-    monkeypatch.setattr("probekit.cuda.FREE_MEMORY_SHARE", 0)
+    monkeypatch.setattr("probekit.execution.device.FREE_MEMORY_SHARE", 0)
     streamed = probekit.train_sae(x, features, k, 200, 512, device=GPU)
     for sae in there, streamed:
         error = unexplained_variance(sae.to(GPU), held_out)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("one_figure")
 @pytest.fixture
 def one_figure(monkeypatch, no_figures):
     drawn = {"figures/effects.png": b"drawn", "report.html": b"page"}
-    monkeypatch.setattr("probekit.report.shown.drawn_files", lambda *_: drawn)
+    monkeypatch.setattr("probekit.results.drawn_files", lambda *_: drawn)
 
 
 def log(steps=20, runs=("a",)):
@@ -89,7 +89,7 @@ def test_a_result_that_is_no_longer_made_is_removed_unless_edited(tmp_path, monk
     probekit.analyze(log(), "acc", out=tmp_path / "a")
     shutil.rmtree(tmp_path / "a/store")
     put(shutil.copytree(tmp_path / "a", tmp_path / "b") / "figures/effects.png")
-    monkeypatch.setattr("probekit.report.shown.drawn_files", lambda *_: {})
+    monkeypatch.setattr("probekit.results.drawn_files", lambda *_: {})
     for folder in "ab":
         probekit.analyze(log(30), "acc", out=tmp_path / folder)
     assert [file.read_text() for file in tmp_path.glob("*/figures/*")] == ["mine"]
@@ -164,7 +164,7 @@ def test_python_calls_replace_only_what_they_saved(tiny_result, tmp_path):
 
 
 def test_init_puts_its_schema_beside_someone_elses(torch_series, tmp_path):
-    schema = put(tmp_path / "probekit.schema.json")
+    schema = put(tmp_path / "probekit.config.schema.json")
     changes = {f"model.{key}": torch_series[key] for key in ("factory", "data")}
     recipe = probekit.init(torch_series["ref"], tmp_path / "r.yaml", changes)
     named = recipe.read_text().splitlines()[0].partition("$schema=")[2]

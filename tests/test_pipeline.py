@@ -7,8 +7,8 @@ import pytest
 
 import probekit
 from probekit import ProbekitError
-from probekit.commands.estimate import estimate_recipe
-from probekit.recipe import load_recipe
+from probekit.commands.dry_run import estimate_recipe
+from probekit.config.recipe import load_recipe
 from probekit.report.publish import csv_bytes
 from probekit.sae.model import SAE
 

@@ -8,7 +8,7 @@ from probekit.adapters.grokking.settings import Training
 
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.recipe import load_recipe
+from probekit.config.recipe import load_recipe
 
 MINIMAL = "model: {adapter: grokking, training: {rate: 1e-3}}\nprobes:\n  a: {site: x}\n"
 
@@ -20,7 +20,7 @@ def test_a_resolved_recipe_loads_to_itself(name):
 
 
 def test_the_papers_training_is_one_option_away():
-    training = load_recipe("grokking", overrides={"model.training": {}}).members[0].model.training
+    training = load_recipe("grokking", overrides={"model.training": {}}).runs[0].model.training
     assert training == Training(
         rate=1e-3, decay=0.1, betas=(0.9, 0.999), clip=None, drop_rate_above=0.8
     )
@@ -29,12 +29,12 @@ def test_the_papers_training_is_one_option_away():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_recipe_reads_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "mine.yaml").write_text(MINIMAL, encoding, newline="\r\n")
-    assert load_recipe(tmp_path / "mine.yaml").members[0].model.training.rate == 0.001
+    assert load_recipe(tmp_path / "mine.yaml").runs[0].model.training.rate == 0.001
 
 
 def test_an_override_leaves_an_aliased_block_alone(tmp_path):
     (tmp_path / "mine.yaml").write_text(MINIMAL.replace("a: {", "a: &shared {") + "  b: *shared\n")
-    probes = load_recipe(tmp_path / "mine.yaml", overrides={"probes.b.site": "y"}).blocks.probes
+    probes = load_recipe(tmp_path / "mine.yaml", overrides={"probes.b.site": "y"}).settings.probes
     assert (probes["a"].site, probes["b"].site) == ("x", "y")
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from probekit import ProbekitError
-from probekit.recipe import load_recipe
-from probekit.selection import Selection
+from probekit.config.recipe import load_recipe
+from probekit.config.selection import Selection
 
 PYTHIA = [0, *(2**n for n in range(10)), *range(1000, 143_001, 1000)]
 
@@ -46,7 +46,7 @@ def test_at_least_is_evenly_spaced_to_the_last(count):
     ("every", "last", "gap"), [(250, 42_000, 1000), (1000, 30_000, 1000), (25, 3000, 100)]
 )
 def test_the_papers_probe_has_the_papers_spacing_unless_the_run_is_short(every, last, gap):
-    selection = load_recipe("grokking").blocks.probes["paper"].checkpoints
+    selection = load_recipe("grokking").settings.probes["paper"].checkpoints
     assert selection.of(range(every, last + 1, every)) == list(range(gap, last + 1, gap))
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import probekit
 from probekit import ProbekitError
-from probekit.commands.estimate import estimate_recipe
-from probekit.recipe import load_recipe
+from probekit.commands.dry_run import estimate_recipe
+from probekit.config.recipe import load_recipe
 
 
 def test_a_grid_meets_in_one_table_equals_its_runs_alone_and_resumes(tiny_recipe, tmp_path):

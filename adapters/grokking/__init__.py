@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from probekit.adapter import Adapter, Run
-from probekit.stamps import stamp_of
+from probekit.execution.freshness import stamp_of
 
 from .settings import GrokkingSettings
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from probekit.hooks import Tap, read_sites
-from probekit.moments import Moments
+from probekit.sae.moments import Moments
 from probekit.signals import effective_rank
 
 from .one_layer import OneLayerTransformer

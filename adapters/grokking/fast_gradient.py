@@ -17,7 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.kernels import Cores, Floats, Ints, spans
+from probekit.execution.cores import Cores, spans
+from probekit.kernels import Floats, Ints
 
 from . import kernels
 from .encoder import POSITIONS, Attention, GrokkingTransformer

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from probekit.adapter import Batch, Checkpoint, Inputs, Model, OwnSignal, Pending, Run
 from probekit.errors import ProbekitError, at, suggestion
+from probekit.execution.progress import Progress
 from probekit.hooks import Tap, log_odds, read_gradients, read_sites
-from probekit.progress import Progress
 from probekit.stats.settings import CapabilityKind
 from probekit.store import Store, tensor_digest
 

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from probekit.adapter import SeriesSettings
-from probekit.settings import Seed, Settings
+from probekit.config.settings import Seed, Settings
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 

@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probekit.cuda import Replay
 from probekit.errors import ProbekitError
+from probekit.execution.cores import cores, spans
+from probekit.execution.device import Replay
 from probekit.files import write_atomically
-from probekit.kernels import cores, spans
 
 from ..resuming import read_progress, restore_moments, save_progress, start_afresh
 from .encoder import GrokkingTransformer

@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from probekit.commands.live import Watcher
-from probekit.commands.sharding import is_sharded
+from probekit.commands.sharded_norm import is_sharded
+from probekit.commands.watcher import Watcher
 from probekit.curves.trainer_folder import is_closing
 from probekit.forecast.forecaster import Forecaster
 

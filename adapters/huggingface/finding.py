@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from probekit.config.selection import Selection
 from probekit.curves.trainer_folder import latest_training
 from probekit.errors import ProbekitError, at, cause_of
-from probekit.selection import Selection
 from probekit.steps import names_by_step, step_in
 from probekit.store import Store
 

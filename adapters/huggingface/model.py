@@ -11,11 +11,11 @@ from transformers import PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from probekit.adapter import Inputs
+from probekit.config.sites import check_site
 from probekit.errors import ProbekitError
 from probekit.hooks import Tap
-from probekit.site_names import check_site
 
-from ..language.exam import Exam, Objective
+from ..language.evaluation import Evaluator, Objective
 from ..language.reader import Reader
 from .sites import Sites
 
@@ -46,8 +46,10 @@ def check_reads_text(model: PreTrainedModel) -> None:
 
 
 class HuggingFaceModel(Reader):
-    def __init__(self, module: PreTrainedModel, sites: Sites, exam: Exam | None = None) -> None:
-        self._module, self.sites, self.exam = module, sites, exam
+    def __init__(
+        self, module: PreTrainedModel, sites: Sites, evaluator: Evaluator | None = None
+    ) -> None:
+        self._module, self.sites, self.evaluator = module, sites, evaluator
 
     @property
     def module(self) -> PreTrainedModel:

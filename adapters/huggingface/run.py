@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from probekit.adapter import Checkpoint, Inputs, Pending, Run
-from probekit.progress import Progress
+from probekit.execution.progress import Progress
 from probekit.stats.settings import CapabilityKind
 from probekit.store import Store
 
 from ..language.corpus import Corpus
-from ..language.exam import Exam
+from ..language.evaluation import Evaluator
 from .finding import find_snapshots
 from .model import HuggingFaceModel, check_reads_text, longest_input, objective_of
 from .series import Series
@@ -44,7 +44,7 @@ class HuggingFaceRun(Run):
         self.offers = [name for name, is_offered in offers.items() if is_offered]
 
     @cached_property
-    def exam(self) -> Exam:
+    def evaluator(self) -> Evaluator:
         """Listing sites needs neither a tokenizer nor text."""
         skeleton = self.series.skeleton
         text = self.series.held_out if isinstance(self.series, TrainedSeries) else None
@@ -53,7 +53,7 @@ class HuggingFaceRun(Run):
         if self.series.is_lora:
             vocabulary = max(vocabulary, len(self.tokenizer))
         corpus = Corpus(self.settings, self.tokenizer, longest_input(skeleton), vocabulary, text)
-        return Exam(corpus, self.objective)
+        return Evaluator(corpus, self.objective)
 
     @property
     def tokenizer(self) -> Any:
@@ -61,13 +61,13 @@ class HuggingFaceRun(Run):
 
     @property
     def capabilities(self) -> Mapping[str, CapabilityKind]:
-        return self.exam.kinds
+        return self.evaluator.kinds
 
     def identity(self) -> object:
         return "huggingface"
 
     def provenance(self) -> Mapping[str, str]:
-        return self.exam.provenance()
+        return self.evaluator.provenance()
 
     def sites(self) -> Mapping[str, int]:
         return {site: place.width for site, place in self._sites.named.items()}
@@ -76,7 +76,7 @@ class HuggingFaceRun(Run):
         return self._sites.module_paths
 
     def inputs(self, name: str | None) -> Inputs:
-        return self.exam.corpus.inputs(name)
+        return self.evaluator.corpus.inputs(name)
 
     def pending(self) -> Pending | None:
         return self.series.pending()
@@ -89,4 +89,4 @@ class HuggingFaceRun(Run):
 
     def load(self, checkpoint: Checkpoint) -> HuggingFaceModel:
         module: Any = self.series.load(checkpoint.step)
-        return HuggingFaceModel(module.to(self.device).eval(), self._sites, self.exam)
+        return HuggingFaceModel(module.to(self.device).eval(), self._sites, self.evaluator)

@@ -14,8 +14,8 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from probekit.adapter import Checkpoint, Pending
 from probekit.errors import Fault, ProbekitError, at
+from probekit.execution.progress import Progress
 from probekit.measure.faults import listed_faults
-from probekit.progress import Progress
 from probekit.store import digest
 
 from ..language.tokenizer import load_tokenizer

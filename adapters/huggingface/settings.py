@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from probekit.settings import Seed, Settings
+from probekit.config.settings import Seed, Settings
 
 from ..language.settings import LanguageSettings
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from probekit.errors import ProbekitError
-from probekit.stamps import CannotTell, stamp_of
+from probekit.execution.freshness import CannotTell, stamp_of
 
 from ..language.settings import BUILT_IN_TEXT
 from .settings import HuggingFaceSettings

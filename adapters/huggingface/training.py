@@ -17,7 +17,7 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedModel, Pre
 
 from probekit.adapter import Checkpoint, Pending
 from probekit.errors import ProbekitError, at
-from probekit.progress import Progress
+from probekit.execution.progress import Progress
 from probekit.store import Store, digest
 
 from ..language.corpus import tokens_of

@@ -10,13 +10,13 @@ from probekit.adapter import Batch, Inputs, Model
 from probekit.hooks import Tap, evaluating, log_odds, read_gradients, read_sites
 
 from .batches import BATCH_TOKENS, GPU_BATCH_TOKENS, read_in_order
-from .exam import Exam
+from .evaluation import Evaluator
 
 
 class Reader(Model):
     """A subclass says where its sites are, and how to run it."""
 
-    exam: Exam | None = None
+    evaluator: Evaluator | None = None
     masks_padding = True
 
     @abstractmethod
@@ -51,4 +51,4 @@ class Reader(Model):
         )
 
     def capabilities(self) -> dict[str, float]:
-        return self.exam.scores(self.logits) if self.exam else {}
+        return self.evaluator.scores(self.logits) if self.evaluator else {}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints, model_validator
 
 from probekit.adapter import SeriesSettings
-from probekit.settings import Settings
+from probekit.config.settings import Settings
 
 BUILT_IN_TEXT = "python"
 MAX_CHARACTERS = 200_000_000

@@ -6,8 +6,8 @@ from typing import Any
 from torch import nn
 
 from probekit.adapter import Batch
+from probekit.config.sites import check_site
 from probekit.errors import ProbekitError
-from probekit.site_names import check_site
 
 from ..language.batches import padded
 from ..language.tokenizer import check_known

@@ -15,7 +15,7 @@ from probekit.adapter import Batch, Inputs, Model
 from probekit.errors import ProbekitError, blaming
 from probekit.hooks import Tap, evaluating, log_odds, read_gradients, read_sites
 
-from ..language.exam import Exam
+from ..language.evaluation import Evaluator
 from ..language.reader import Reader
 from .lens import is_bridge
 
@@ -99,9 +99,9 @@ def _patterns(module: nn.Module, inputs: Inputs) -> Iterator[Tensor]:
 class TextModule(Reader):
     """A module from tokens to the logits of each next token."""
 
-    def __init__(self, module: nn.Module, exam: Exam | None = None) -> None:
+    def __init__(self, module: nn.Module, evaluator: Evaluator | None = None) -> None:
         self._module = module
-        self.exam = exam
+        self.evaluator = evaluator
         self.masks_padding = takes_mask(module)
 
     @property

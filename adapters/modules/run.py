@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from probekit.adapter import Checkpoint, Inputs, Model, Run
 from probekit.errors import ProbekitError, at, blaming
-from probekit.progress import Progress
+from probekit.execution.progress import Progress
 from probekit.stats.settings import CapabilityKind
 from probekit.store import tensor_digest
 from probekit.usercode import load_function
 
 from ..language.corpus import Corpus
-from ..language.exam import Exam
+from ..language.evaluation import Evaluator
 from ..language.tokenizer import load_tokenizer
 from ..state_dicts import checkpoints_of, files_by_step, load_exactly, read_state
 from . import lens
@@ -119,7 +119,7 @@ class ModuleRun(Run):
             )
 
     @cached_property
-    def exam(self) -> Exam:
+    def evaluator(self) -> Evaluator:
         sizes = (
             getattr(self._cfg, name, None)
             for name in ("n_ctx", "block_size", "max_position_embeddings")
@@ -128,12 +128,12 @@ class ModuleRun(Run):
         is_scored = classes >= len(self.tokenizer)
         vocabulary = getattr(self._cfg, "d_vocab", None) or len(self.tokenizer)
         corpus = Corpus(self.settings, self.tokenizer, next(filter(None, sizes), None), vocabulary)
-        return Exam(corpus, "causal" if is_scored else None)
+        return Evaluator(corpus, "causal" if is_scored else None)
 
     @property
     def capabilities(self) -> Mapping[str, CapabilityKind]:
         if self.data is None:
-            return self.exam.kinds
+            return self.evaluator.kinds
         return {} if self.data[1] is None else {"accuracy": "accuracy", "loss": "loss"}
 
     def identity(self) -> object:
@@ -143,7 +143,7 @@ class ModuleRun(Run):
 
     def provenance(self) -> Mapping[str, str]:
         if self.data is None:
-            return self.exam.provenance()
+            return self.evaluator.provenance()
         return {"data_sha256": tensor_digest(*(part for part in self.data if part is not None))}
 
     def sites(self) -> Mapping[str, int]:
@@ -160,7 +160,7 @@ class ModuleRun(Run):
 
     def inputs(self, name: str | None) -> Inputs:
         if self.data is None:
-            return self.exam.corpus.inputs(name)
+            return self.evaluator.corpus.inputs(name)
         if name not in (None, "data"):
             raise ProbekitError(f'no "{name}"; this model has only "data"')
         return Inputs(self.data[0], torch.ones(len(self.data[0]), 1, dtype=torch.bool))
@@ -174,5 +174,5 @@ class ModuleRun(Run):
         if self.device.type != "cpu":
             module.to(self.device)
         if self.data is None:
-            return TextModule(module, self.exam)
+            return TextModule(module, self.evaluator)
         return DataModule(module, *self.data, self.settings.batch_size)

@@ -2,8 +2,8 @@
 
 from pydantic import Field, PositiveInt
 
+from probekit.config.settings import Settings, validated
 from probekit.errors import ProbekitError
-from probekit.settings import Settings, validated
 
 
 class ClusterSettings(Settings):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probekit.errors import ProbekitError, at
 from probekit.files import PathLike
-from probekit.stats.findings import Evidence
+from probekit.stats.findings import MetricsTable
 
 from .formats import FORMATS, Format, results
 from .frames import read_frame
@@ -110,7 +110,7 @@ def _read_folder(folder: Path, step: str | None, remarks: Remarks) -> list[Part]
 
 def read_curves(
     source: Source, step: str | None = None, remarks: Remarks | None = None
-) -> Evidence:
+) -> MetricsTable:
     """From a DataFrame, a file or a folder. `step` names a table's step column."""
     remarks = remarks or Remarks()
     if isinstance(source, pd.DataFrame):

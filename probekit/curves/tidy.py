@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probekit.errors import ProbekitError, at, listed
-from probekit.stats.findings import Evidence
+from probekit.stats.findings import MetricsTable
 from probekit.stats.kinds import is_loss
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.stats.table import Values
@@ -100,7 +100,7 @@ def _settings(runs: dict[str, Part]) -> dict[str, dict[str, str]]:
     return dict(columns)
 
 
-def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> Evidence:
+def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> MetricsTable:
     """`default` names a run that nothing else does."""
     _check_size(parts)
     ordered = []
@@ -133,7 +133,7 @@ def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> Evidence:
         "metric": repeated([curve.metric for curve in curves]),
         "value": np.concatenate([curve.values for curve in curves]),
     }
-    return Evidence(
+    return MetricsTable(
         pd.DataFrame(columns, copy=False),
         {run: part.config for run, part in runs.items() if part.config},
         notes=remarks.all_notes(),

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from probekit.config.settings import validated
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import at
 from probekit.files import PathLike
-from probekit.record import evaluation_record
 from probekit.report.ownership import RECORD_FILE
 from probekit.report.publish import check_folder
-from probekit.settings import validated
+from probekit.report.record import evaluation_record
+from probekit.results import EVALUATION_FILES, Evaluation
 from probekit.stats.settings import Analysis, CapabilityKind
 from probekit.stats.table import resolve
 
-from .evaluation import EVALUATION_FILES, Evaluation
-from .fitting import fit_evidence
+from .fitting import fit_table
 from .forecaster import Forecaster, as_forecaster, check_replaceable
-from .scoring import score_evidence
+from .scoring import score_table
 
 
 def _recorded_level(study: Source, target: str) -> float | None:
@@ -50,11 +50,11 @@ def fit(
     )
     if out is not None:
         check_replaceable(Path(out).expanduser())
-    evidence = read_curves(study, step)
+    metrics = read_curves(study, step)
     with at("target"):
-        resolve(target, evidence.names)
-    forecaster = fit_evidence(
-        evidence, settings, [signals] if isinstance(signals, str) else list(signals)
+        resolve(target, metrics.names)
+    forecaster = fit_table(
+        metrics, settings, [signals] if isinstance(signals, str) else list(signals)
     )
     if out is not None:
         forecaster.save(out)
@@ -73,6 +73,6 @@ def evaluate(
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder, "forecaster_sha256", EVALUATION_FILES, [study])
-    evaluation = Evaluation(score_evidence(forecaster, read_curves(study, step)), folder)
+    evaluation = Evaluation(score_table(forecaster, read_curves(study, step)), folder)
     evaluation.write(evaluation_record(forecaster.file_bytes()))
     return evaluation

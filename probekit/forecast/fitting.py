@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
-from probekit.stats.findings import Evidence, Question, question_of
+from probekit.stats.findings import MetricsTable, Question, question_of
 from probekit.stats.kinds import unit_of
 from probekit.stats.outcomes import Outcome, curves_of, rising_levels
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
@@ -76,9 +76,9 @@ def conformal_quantile(scores: Values, share: float) -> float | None:
 class Study:
     """The runs to fit on, at the looks to fit at."""
 
-    def __init__(self, evidence: Evidence, question: Question, signals: list[Name]) -> None:
+    def __init__(self, metrics: MetricsTable, question: Question, signals: list[Name]) -> None:
         self.outcomes = [o for o in question.outcomes if o.time > o.start]
-        self.runs = [dict(evidence.runs[outcome.run]) for outcome in self.outcomes]
+        self.runs = [dict(metrics.runs[outcome.run]) for outcome in self.outcomes]
         events = sum(outcome.emerged for outcome in self.outcomes)
         if len(self.runs) < FEWEST_RUNS or events < FEWEST_EVENTS:
             raise ProbekitError(
@@ -92,7 +92,7 @@ class Study:
             traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
         others = [
             name
-            for name in evidence.names
+            for name in metrics.names
             if name.probe == MODEL_PROBE and name not in question.scores
         ]
         present = {name for traces in self.runs for name in traces}
@@ -260,17 +260,17 @@ def _rising(study: Study, question: Question, sign: int) -> dict[str, float]:
     return {config: sign * level for config, level in levels.items()}
 
 
-def fit_evidence(
-    evidence: Evidence, settings: Analysis, patterns: list[str] | None = None
+def fit_table(
+    metrics: MetricsTable, settings: Analysis, patterns: list[str] | None = None
 ) -> Forecaster:
     # Training often stops as soon as it succeeds, so one checkpoint past the level is an event.
     rule = settings.threshold.model_copy(update={"hold": 1})
     question = question_of(
-        evidence, settings.model_copy(update={"rule": "threshold", "threshold": rule})
+        metrics, settings.model_copy(update={"rule": "threshold", "threshold": rule})
     )
     if question is None:
         raise ProbekitError("name the capability to forecast")
-    study = Study(evidence, question, _wanted_signals(question, patterns))
+    study = Study(metrics, question, _wanted_signals(question, patterns))
     comparisons = _comparisons(study)
     chosen = baseline = min((comparisons[name] for name in BASELINES), key=_error)
     if study.signals:

@@ -11,9 +11,9 @@ import pandas as pd
 from pydantic import PositiveFloat, model_validator
 from scipy.special import expit, logit
 
+from probekit.config.settings import Settings, validated
 from probekit.errors import ProbekitError, at, blaming, suggestion
 from probekit.files import PathLike, not_ours, write_atomically
-from probekit.settings import Settings, validated
 from probekit.stats.kinds import is_in_percent
 from probekit.stats.settings import CapabilityKind
 from probekit.stats.table import Name, Steps, Trace, Traces, Values
@@ -248,11 +248,11 @@ class Forecaster(Settings):
         """The forecasts for each run in anything that `analyze` reads."""
         from probekit.curves.reading import read_curves
 
-        evidence = read_curves(table, step)
+        metrics = read_curves(table, step)
         parts = {}
-        for run, traces in evidence.runs.items():
+        for run, traces in metrics.runs.items():
             with at(f'run "{run}"'):
-                parts[run] = self.forecasts(traces, config or evidence.configs.get(run, ""))
+                parts[run] = self.forecasts(traces, config or metrics.configs.get(run, ""))
         return stacked(parts)
 
     def file_bytes(self) -> bytes:

@@ -4,22 +4,22 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from probekit.errors import at
-from probekit.stats.findings import Evidence
+from probekit.stats.findings import MetricsTable
 from probekit.stats.settings import Analysis, Forecast
 
-from .fitting import fit_evidence
+from .fitting import fit_table
 from .forecaster import Forecaster
-from .scoring import Scores, score_evidence
+from .scoring import Scores, score_table
 
 LEFT_OUT_OF_SUMMARY = ("format", "capability", "budget", "by_share", "by_config")
 
 
 def fit_and_score(
-    evidence: Evidence, analysis: Analysis, settings: Forecast
+    metrics: MetricsTable, analysis: Analysis, settings: Forecast
 ) -> tuple[Forecaster, Scores]:
     """The split follows the recipe's order alone, so it is fixed before any run exists."""
     by_config: dict[str, list[str]] = {}
-    for run, config in evidence.configs.items():
+    for run, config in metrics.configs.items():
         by_config.setdefault(config, []).append(run)
     test = {
         run
@@ -32,13 +32,13 @@ def fit_and_score(
     ) -> tuple[Forecaster, Scores]:
         fit_on = [
             run
-            for run, config in evidence.configs.items()
+            for run, config in metrics.configs.items()
             if run not in test and config not in held_out
         ]
-        score_on = [run for run in test if not held_out or evidence.configs[run] in held_out]
+        score_on = [run for run in test if not held_out or metrics.configs[run] in held_out]
         signals = list(settings.signals) or None
-        forecaster = fit_evidence(evidence.only(fit_on), analysis, signals)
-        return forecaster, score_evidence(forecaster, evidence.only(score_on), usual)
+        forecaster = fit_table(metrics.only(fit_on), analysis, signals)
+        return forecaster, score_table(forecaster, metrics.only(score_on), usual)
 
     with at("forecast"):
         forecaster, scores = fitted_and_scored((), {})

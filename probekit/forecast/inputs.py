@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from probekit.settings import Settings
+from probekit.config.settings import Settings
 from probekit.stats.history import readings
 from probekit.stats.kinds import is_named_loss
 from probekit.stats.table import Name, Traces, Values

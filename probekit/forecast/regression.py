@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 from scipy.special import ndtri
 
-from probekit.settings import Settings
+from probekit.config.settings import Settings
 from probekit.stats.table import Values
 
 from .inputs import READINGS, Rows

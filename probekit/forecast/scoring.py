@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from probekit.errors import ProbekitError, at
-from probekit.stats.findings import Evidence
+from probekit.stats.findings import MetricsTable
 from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
 from probekit.stats.settings import HEADLINE_SHARE, SCORED_SHARES, Analysis, Threshold
 from probekit.stats.table import Traces
@@ -128,13 +128,13 @@ def _alarms(forecasts: pd.DataFrame, outcomes: list[Outcome], budget: float) -> 
     }
 
 
-def score_evidence(
-    forecaster: Forecaster, evidence: Evidence, usual_steps: Mapping[str, float] | None = None
+def score_table(
+    forecaster: Forecaster, metrics: MetricsTable, usual_steps: Mapping[str, float] | None = None
 ) -> Scores:
     """`usual_steps` times the forecasts in configurations that the forecaster doesn't know."""
     seen = set(forecaster.fingerprints)
     runs, fitted_on = {}, 0
-    for run, traces in evidence.runs.items():
+    for run, traces in metrics.runs.items():
         with at(f'run "{run}"'):
             own = forecaster.own_names(traces)
         if seen & fingerprints(own, forecaster.curves, forecaster.model):
@@ -155,7 +155,7 @@ def score_evidence(
         )
     }
     forecaster = forecaster.model_copy(update={"comparisons": usable, "unit": 1})
-    outcomes = _outcomes(forecaster, runs, dict(evidence.configs))
+    outcomes = _outcomes(forecaster, runs, dict(metrics.configs))
     # A configuration that never emerged has no usual delay, and serves only as a control.
     usual = (
         dict(usual_steps or {}) | dict.fromkeys(forecaster.configs, np.inf) | forecaster.usual_steps

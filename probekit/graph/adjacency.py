@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from probekit.kernels import Ints, cores, kernel, spans
+from probekit.execution.cores import cores, spans
+from probekit.kernels import Ints, kernel
 
 from .bits import Bits, pack, shared
 

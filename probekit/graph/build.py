@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from probekit.config.settings import validated
 from probekit.kernels import Ints, kernel
-from probekit.settings import validated
 
 from . import cofiring
 from .inputs import as_codes

@@ -7,7 +7,8 @@ feature-by-feature matrix.
 import numpy as np
 from scipy import sparse
 
-from probekit.kernels import Floats, Ints, cores, kernel, spans
+from probekit.execution.cores import cores, spans
+from probekit.kernels import Floats, Ints, kernel
 
 from .bits import Bits, pack, shared
 from .rules import EdgeRule

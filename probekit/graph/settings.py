@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeFloat
 
-from probekit.settings import Settings
+from probekit.config.settings import Settings
 
 from .rules import EdgeRule
 from .rules.chance import Chance

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from probekit.kernels import cores
-from probekit.moments import CHUNK_SAMPLES, Moments
+from probekit.execution.cores import cores
+from probekit.sae.moments import CHUNK_SAMPLES, Moments
 
 from .samples import Samples, SampleWriter
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from probekit.config.probe import Probe
 from probekit.errors import ProbekitError
 from probekit.graph import build
-from probekit.probe import Probe
 from probekit.sae import training
 from probekit.store import Entry, Store, digest
 

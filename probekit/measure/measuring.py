@@ -10,12 +10,12 @@ import pandas as pd
 
 from probekit.adapter import Checkpoint
 from probekit.cluster.pool import Cluster
+from probekit.config.recipe import Recipe, RunSpec
 from probekit.errors import Fault, ProbekitError, at, blaming
-from probekit.progress import Progress
-from probekit.recipe import Member, Recipe
+from probekit.execution.progress import Progress
 from probekit.report.ownership import RECORD_FILE
 from probekit.signals import SIGNALS, measure_of
-from probekit.stats.findings import Evidence, LeftOut
+from probekit.stats.findings import LeftOut, MetricsTable
 from probekit.stats.settings import COLUMNS
 from probekit.stats.table import Name, resolve
 from probekit.store import Entry, Store, tensor_digest
@@ -39,7 +39,7 @@ FIRST_CHECKPOINTS = 3
 @dataclass(frozen=True)
 class Measured:
     name: str
-    evidence: Evidence
+    metrics: MetricsTable
     jobs: dict[str, list[Job]]
     """By probe."""
     record: dict[str, Any]
@@ -60,7 +60,7 @@ class _Screened(NamedTuple):
 
 
 def _check_capability(opened: Opened, seen: Seen) -> None:
-    if wanted := opened.recipe.blocks.analysis.capability:
+    if wanted := opened.recipe.settings.analysis.capability:
         names = [Name(probe, metric) for probe, each in seen.numbers for metric in each]
         with at(f"{opened.recipe.source}: analysis.capability"):
             resolve(wanted, names + (opened.log.names if opened.log else []))
@@ -143,7 +143,7 @@ def _probed(
 
 def _evidence(
     opened: Opened, screened: _Screened, works: list[Work], probed: Mapping[str, list[Row]]
-) -> Evidence:
+) -> MetricsTable:
     name, log = opened.name, opened.log
     rows = [
         Row(visit.checkpoint.step, probe, None, metric, value)
@@ -162,7 +162,7 @@ def _evidence(
             table = pd.concat([table, measure_of(signal)(table)], ignore_index=True)
     if log:
         table = pd.concat([table, log.table.astype({"probe": "str"})], ignore_index=True)
-    return Evidence(
+    return MetricsTable(
         table.assign(run=name)[list(COLUMNS)],
         {name: opened.member.config},
         dict(opened.run.capabilities),
@@ -187,7 +187,7 @@ def _record(opened: Opened, visits: Sequence[Visit]) -> dict[str, Any]:
 
 def measure_run(
     recipe: Recipe,
-    member: Member,
+    member: RunSpec,
     store: Store,
     progress: Progress,
     with_stories: bool = False,

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 
 from probekit.adapter import Run, find_adapter
+from probekit.config.recipe import Recipe, RunSpec
 from probekit.curves.reading import read_curves
-from probekit.device import choose_device
 from probekit.errors import Fault, ProbekitError, at
-from probekit.progress import Progress
-from probekit.recipe import Member, Recipe
-from probekit.stats.findings import Evidence
+from probekit.execution.device import choose_device
+from probekit.execution.progress import Progress
+from probekit.stats.findings import MetricsTable
 from probekit.store import Store
 
 from .placing import Placement, place
@@ -23,11 +23,11 @@ LOGGED = "logged/"
 
 class Opened(NamedTuple):
     recipe: Recipe
-    member: Member
+    member: RunSpec
     store: Store
     run: Run
     placement: Placement
-    log: Evidence | None
+    log: MetricsTable | None
     """The user's own curves for it."""
     device: torch.device
 
@@ -41,7 +41,7 @@ class Opened(NamedTuple):
         return self.member.model.ref is not None
 
 
-def _log_of(recipe: Recipe, member: Member, run: Run) -> Evidence | None:
+def _log_of(recipe: Recipe, member: RunSpec, run: Run) -> MetricsTable | None:
     if member.model.curve is None:
         return None
     with at(f"{recipe.source}: model.curve"):
@@ -63,10 +63,10 @@ def _log_of(recipe: Recipe, member: Member, run: Run) -> Evidence | None:
     return replace(log, table=table)
 
 
-def open_run(recipe: Recipe, member: Member, store: Store) -> Opened:
+def open_run(recipe: Recipe, member: RunSpec, store: Store) -> Opened:
     """Raises for all that the model can show to be wrong with the recipe."""
     with at(recipe.source):
-        device = choose_device(recipe.blocks.device)
+        device = choose_device(recipe.settings.device)
     run = find_adapter(member.adapter).open(member.model, store, device)
     log = _log_of(recipe, member, run)
     placement = place(recipe, run, log.names if log else [], device)

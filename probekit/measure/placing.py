@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 
 from probekit.adapter import Run
+from probekit.config.probe import Capture, Probe
+from probekit.config.recipe import Recipe
+from probekit.config.sites import check_site, matching_sites, middle_site
 from probekit.errors import ProbekitError, at, suggestion
-from probekit.probe import Capture, Probe
-from probekit.recipe import Recipe
 from probekit.sae import lens
 from probekit.sae.settings import Pretrained, SaeLens
 from probekit.signals import ALL, SIGNALS
-from probekit.site_names import check_site, matching_sites, middle_site
 from probekit.stats.settings import MODEL_PROBE
 from probekit.stats.table import Name, resolve
 from probekit.usercode import UserFunction, load_function
@@ -124,7 +124,7 @@ def _placed(
 
 
 def _check_capability(recipe: Recipe, run: Run, placement: Placement, logged: list[Name]) -> None:
-    analysis = recipe.blocks.analysis
+    analysis = recipe.settings.analysis
     name = analysis.capability or next(iter(run.capabilities), None)
     level = analysis.threshold.level
     # A function's names are known once it has run, and a signal's once it is measured.
@@ -141,12 +141,12 @@ def _check_capability(recipe: Recipe, run: Run, placement: Placement, logged: li
 
 def place(recipe: Recipe, run: Run, logged: list[Name], device: torch.device) -> Placement:
     """`logged` has the names of the user's own curves."""
-    asked = recipe.blocks.signals
+    asked = recipe.settings.signals
     with at(f"{recipe.source}: signals"):
         signals = _signals((name for name in asked if ":" not in name), run)
         functions = [load_function(name) for name in asked if ":" in name]
     probes: dict[str, Placed] = {}
-    for name, probe in recipe.blocks.probes.items():
+    for name, probe in recipe.settings.probes.items():
         with at(f"{recipe.source}: probes.{name}", joint="."):
             probes.update(_placed(name, probe, signals, run, device))
     placement = Placement(probes, signals, functions)

@@ -6,9 +6,9 @@ from itertools import groupby
 
 import torch
 
-from probekit.kernels import cores, spans
-from probekit.moments import Moments
-from probekit.progress import Bar, Progress
+from probekit.execution.cores import cores, spans
+from probekit.execution.progress import Bar, Progress
+from probekit.sae.moments import Moments
 from probekit.signals import SIGNALS, measure_of
 from probekit.signals.features import Features, Neighbours
 from probekit.store import Store

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import torch
 
-from probekit.errors import at
+from probekit.errors import ProbekitError, at, suggestion
+from probekit.execution.cores import cores_for
+from probekit.execution.progress import Progress
 from probekit.graph.build import shuffled_edge_count
 from probekit.graph.metrics import graph_metrics
-from probekit.kernels import cores_for
-from probekit.progress import Progress
+from probekit.graph.model import Graph
 from probekit.sae import lens
 from probekit.sae.model import SAE, Autoencoder
 from probekit.sae.quality import quality
@@ -99,3 +102,48 @@ def graph_rows(work: Work, device: torch.device, progress: Progress) -> list[Row
         progress.bar(f"Probing with {name}", steps * len(work.untrained) + len(todo)) as bar,
     ):
         return [row for rows in lent.map(measure, work.jobs) for row in rows]
+
+
+@dataclass(frozen=True)
+class SaeIndex:
+    """A finished recipe's SAEs, and their graphs."""
+
+    jobs: dict[str, dict[str, list[Job]]]
+    """By run and probe."""
+    device: torch.device
+
+    def _job(self, probe: str, step: int | None, seed: int | None, run: str | None) -> Job:
+        if run is not None and run not in self.jobs:
+            raise ProbekitError(f'no run "{run}"; {suggestion(run, self.jobs)}')
+        probes = self.jobs[run] if run else next(iter(self.jobs.values()))
+        if probe not in probes:
+            raise ProbekitError(f'no probe "{probe}"; {suggestion(probe, probes)}')
+        jobs = probes[probe]
+        wanted = jobs[-1].step if step is None else step, jobs[0].seed if seed is None else seed
+        for job in jobs:
+            if (job.step, job.seed) == wanted and not job.is_gaussian:
+                return job
+        raise ProbekitError(f"probe {probe} has no step {wanted[0]} with seed {wanted[1]}")
+
+    def sae(self, probe: str, step: int | None, seed: int | None, run: str | None) -> Autoencoder:
+        return load_sae(self._job(probe, step, seed, run), torch.device("cpu"))
+
+    def graph(self, probe: str, step: int | None, seed: int | None, run: str | None) -> Graph:
+        return features_of(self._job(probe, step, seed, run), self.device).graph
+
+    @property
+    def exported(self) -> list[str]:
+        """The probes that ask for GraphML."""
+        return [
+            name for name, jobs in next(iter(self.jobs.values())).items() if jobs[0].probe.graphml
+        ]
+
+    def table(self, out: Path) -> pd.DataFrame:
+        rows = [
+            (run, name, job.step, job.seed, job.sae.path.relative_to(out).as_posix())
+            for run, probes in self.jobs.items()
+            for name, jobs in probes.items()
+            for job in jobs
+            if not job.is_gaussian
+        ]
+        return pd.DataFrame(rows, columns=["run", "probe", "step", "seed", "folder"])

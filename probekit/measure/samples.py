@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from probekit.adapter import Batch, Inputs, Model
+from probekit.config.probe import Capture, Sampling
 from probekit.errors import Fault, ProbekitError
 from probekit.files import write_atomically
-from probekit.moments import CHUNK_SAMPLES
-from probekit.probe import Capture, Sampling
+from probekit.sae.moments import CHUNK_SAMPLES
 from probekit.store import Entry
 
 VERSION = 2

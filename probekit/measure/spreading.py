@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from probekit.adapter import Checkpoint
 from probekit.cluster.pool import Cluster
-from probekit.device import choose_device
-from probekit.kernels import spans
-from probekit.progress import Progress
-from probekit.recipe import Member, Recipe
+from probekit.config.recipe import Recipe, RunSpec
+from probekit.execution.cores import spans
+from probekit.execution.device import choose_device
+from probekit.execution.progress import Progress
 from probekit.store import Store
 
 from .jobs import Work
@@ -30,7 +30,7 @@ def _shares(steps: Sequence[int], cluster: Cluster) -> list[Sequence[int]]:
     return [steps[span] for span in spans(len(steps), size)]
 
 
-def _train(recipe: Recipe, member: Member, store: Store) -> None:
+def _train(recipe: Recipe, member: RunSpec, store: Store) -> None:
     open_run(recipe, member, store).run.checkpoints(Progress(quiet=True))
 
 
@@ -40,7 +40,7 @@ def train_on(cluster: Cluster, opened: Opened, progress: Progress) -> None:
 
 
 def _visit(
-    recipe: Recipe, member: Member, store: Store, listed: list[Checkpoint], steps: Sequence[int]
+    recipe: Recipe, member: RunSpec, store: Store, listed: list[Checkpoint], steps: Sequence[int]
 ) -> list[tuple[int, Seen | str]]:
     opened = open_run(recipe, member, store)
     visits = plan_visits(opened.placement, opened.run, listed, store)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from probekit.adapter import Checkpoint, Model, OwnSignal, Run
+from probekit.config.probe import Capture
 from probekit.errors import Fault, ProbekitError, at, blaming
-from probekit.probe import Capture
 from probekit.signals import SIGNALS, measure_of
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.store import Entry, Store, tensor_digest

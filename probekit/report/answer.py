@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from probekit.stats.findings import Findings
 from probekit.stats.settings import SHUFFLE
-from probekit.stats.verdict import Judgement
+from probekit.stats.verdict import SignalTest
 
 from .wording import (
     capability_lines,
@@ -37,7 +37,7 @@ def _headline(findings: Findings) -> str:
         return f"{target} did not emerge"
     if findings.test is None:
         return "Emergence can't be judged"
-    found = sum(each.verdict == "predictive" for each in findings.judgements)
+    found = sum(each.verdict == "predictive" for each in findings.signal_tests)
     ending = {
         "predictive": f"and {counted(found, 'signal')} led it",
         "not_predictive": "and no signal led it",
@@ -51,7 +51,7 @@ def _sentence(line: str) -> str:
     return f"{line[2].upper()}{line[3:]}." if line.startswith("  ") else f"{line}."
 
 
-def _leader(each: Judgement, is_study: bool) -> str:
+def _leader(each: SignalTest, is_study: bool) -> str:
     if is_study:
         way = (
             f"a higher {each.reading} means {'a later' if each.effect > 0 else 'an earlier'} "
@@ -69,7 +69,7 @@ def _leader(each: Judgement, is_study: bool) -> str:
 
 
 def _next_step(findings: Findings) -> str:
-    if findings.evidence.is_one_checkpoint:
+    if findings.metrics.is_one_checkpoint:
         return "Point it at a series: probekit run checkpoints --model REF"
     if findings.question is None:
         return "Give the run a capability: a logged curve in model.curve, or a function in signals."
@@ -82,7 +82,9 @@ def _next_step(findings: Findings) -> str:
         )
     if findings.verdict == "not_predictive" and findings.test == "many_runs":
         return "Try other signals or sites: signals: all, or a function of your own."
-    runs = min((each.enough_runs for each in findings.judgements if each.enough_runs), default=None)
+    runs = min(
+        (each.enough_runs for each in findings.signal_tests if each.enough_runs), default=None
+    )
     size = f"about {runs:,}" if runs else "many"
     return f"Run a study of {size} seeds of one configuration, with a recipe's study block."
 
@@ -105,12 +107,12 @@ def sae_warnings(findings: Findings) -> list[str]:
 
 
 def answer_of(findings: Findings, has_forecaster: bool = False) -> Answer:
-    evidence, is_study = findings.evidence, findings.test == "many_runs"
+    metrics, is_study = findings.metrics, findings.test == "many_runs"
     leaders = [each for each in strongest(findings) if each.verdict == "predictive"]
     event = capability_lines(findings, findings.question) if findings.question else []
     faults = [
         f"Left out as faulty: {run}, step {step:,}: {reason}."
-        for run, step, reason in evidence.faults
+        for run, step, reason in metrics.faults
     ]
     return Answer(
         _headline(findings),

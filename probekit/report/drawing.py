@@ -20,7 +20,7 @@ def figures_of(sources: Sources) -> dict[str, "Figure"]:
         figures |= forecast_figures(sources.scores, sources.scored)
     if sources.findings is not None:
         figures |= draw_figures(sources.findings)
-        run, traces = next(iter(sources.findings.evidence.runs.items()))
+        run, traces = next(iter(sources.findings.metrics.runs.items()))
         # A probe with one checkpoint has no timeline, so its graph is drawn instead.
         for probe, story in sources.stories.items():
             if story["outline"]:

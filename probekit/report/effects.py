@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from probekit.stats.findings import Findings
 from probekit.stats.table import Name
-from probekit.stats.verdict import USEFUL_EFFECT, Judgement
+from probekit.stats.verdict import USEFUL_EFFECT, SignalTest
 
 from .layout import (
     COLOUR_BAR,
@@ -73,7 +73,7 @@ def leadlag_heatmap(findings: Findings, heading: str, names: list[Name], target:
     return figure
 
 
-def effects_figure(judgements: list[Judgement], target: Name) -> Figure:
+def effects_figure(signal_tests: list[SignalTest], target: Name) -> Figure:
     figure = blank_figure()
     axes = figure.add_subplot()
     axes.axvspan(-USEFUL_EFFECT, USEFUL_EFFECT, color="0.94", linewidth=0)
@@ -81,13 +81,13 @@ def effects_figure(judgements: list[Judgement], target: Name) -> Figure:
     for verdict, (colour, marker) in MARKS.items():
         if own := [
             (row, e.effect, e.ci_low, e.ci_high)
-            for row, e in enumerate(judgements)
+            for row, e in enumerate(signal_tests)
             if e.verdict == verdict
         ]:
             rows, effects, lows, highs = np.transpose(own)
             axes.hlines(rows, lows, highs, color=colour, linewidth=1.2)
             axes.plot(effects, rows, marker, color=colour, markersize=4, label=verdict)
-    axes.set(xlim=(-1.03, 1.03), ylim=(len(judgements) - 0.4, -0.6))
+    axes.set(xlim=(-1.03, 1.03), ylim=(len(signal_tests) - 0.4, -0.6))
     axes.set_xlabel(
         "correlation beyond the capability and the losses, with 95% interval", fontsize=10
     )
@@ -95,8 +95,8 @@ def effects_figure(judgements: list[Judgement], target: Name) -> Figure:
     tidy(axes)
     frame = Frame(
         width=5.6,
-        height=0.5 + 0.24 * len(judgements),
-        left=_name_rows(axes, (each.name for each in judgements)),
+        height=0.5 + 0.24 * len(signal_tests),
+        left=_name_rows(axes, (each.name for each in signal_tests)),
         right=0.15,
         bottom=X_TICKS + 2 * LINE + 2 * EDGE,
         top=EDGE,

@@ -28,10 +28,10 @@ def _by_probe(findings: Findings) -> dict[str, list[Name]]:
     """The signals that change. Where there are too many to draw, the strongest come first."""
     place = {each.name: place for place, each in enumerate(strongest(findings))}
     found: dict[str, list[Name]] = {}
-    for name in (each.name for each in findings.judgements):
+    for name in (each.name for each in findings.signal_tests):
         if any(
             name in traces and np.ptp(traces[name].mean)
-            for traces in findings.evidence.runs.values()
+            for traces in findings.metrics.runs.values()
         ):
             found.setdefault(name.probe, []).append(name)
 
@@ -47,7 +47,7 @@ def _by_probe(findings: Findings) -> dict[str, list[Name]]:
 
 def draw_figures(findings: Findings) -> dict[str, Figure]:
     """By file name."""
-    runs, question = findings.evidence.runs, findings.question
+    runs, question = findings.metrics.runs, findings.question
     timelines = run_timelines if len(runs) == 1 else study_timelines
     by_probe = _by_probe(findings)
     figures = {}
@@ -58,13 +58,13 @@ def draw_figures(findings: Findings) -> dict[str, Figure]:
         if question:
             title = heading[0].upper() + heading[1:]
             figures[f"{stem}_leadlag"] = leadlag_heatmap(findings, title, names, question.target)
-    if question and not by_probe and findings.evidence.has_timeline(question.target):
+    if question and not by_probe and findings.metrics.has_timeline(question.target):
         figures["capability"] = timelines(findings, "the capability", [])
     if question and (tested := strongest(findings)):
         figures["effects"] = effects_figure(tested[:MOST_EFFECTS], question.target)
     if len(runs) == 1:
         (traces,) = runs.values()
-        if findings.evidence.has_timeline(EXCLUDED_LOSS):
+        if findings.metrics.has_timeline(EXCLUDED_LOSS):
             figures["progress_measures"] = progress_figure(traces)
         if spectra := spectra_of(traces):
             figures["fourier_spectra"] = spectra_figure(spectra)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from probekit.errors import ProbekitError
+from probekit.execution.freshness import RECEIPT_FILE
 from probekit.files import not_ours, write_atomically
-from probekit.receipts import RECEIPT_FILE
 from probekit.store import digest, file_digest
 
 RECORD_FILE, HASHES_KEY = "record.json", "files_sha256"

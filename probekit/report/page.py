@@ -57,7 +57,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _verdict_rows(findings: Findings) -> list[dict[str, Any]]:
-    judged = {each.name: each for each in findings.judgements}
+    judged = {each.name: each for each in findings.signal_tests}
     return [
         vars(judged[name]) | {"index": index, "name": scrubbed(str(name))}
         for index, name in enumerate(shown_names(findings))
@@ -81,12 +81,12 @@ def _context(sources: Sources) -> dict[str, Any]:
     return {
         "answer": findings and scrubbed(answer_of(findings, scores is not None)._asdict()),
         "verdict": findings and findings.verdict,
-        "is_study": bool(findings and len(findings.evidence.runs) > 1),
+        "is_study": bool(findings and len(findings.metrics.runs) > 1),
         "is_one_checkpoint": bool(
-            findings and len(findings.evidence.runs) == 1 and findings.evidence.is_one_checkpoint
+            findings and len(findings.metrics.runs) == 1 and findings.metrics.is_one_checkpoint
         ),
         "rows": _verdict_rows(findings) if findings else [],
-        "signal_count": len(findings.judgements) if findings else 0,
+        "signal_count": len(findings.signal_tests) if findings else 0,
         "papers_line": findings and scrubbed(papers_line(findings)),
         "scores": scores,
         "forecast_lines": scrubbed(forecast_lines(scores)) if scores else [],

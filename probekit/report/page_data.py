@@ -39,16 +39,16 @@ def _curve(trace: Trace, most: int = MOST_POINTS) -> dict[str, Any]:
 
 def shown_names(findings: Findings) -> list[Name]:
     """The capability, the signals from the strongest, and then the curves that aren't tested."""
-    evidence = findings.evidence
+    metrics = findings.metrics
     target = [findings.question.target] if findings.question else []
-    signals = list(dict.fromkeys(e.name for e in (*strongest(findings), *findings.judgements)))
+    signals = list(dict.fromkeys(e.name for e in (*strongest(findings), *findings.signal_tests)))
     others = [
         name
-        for name in evidence.names
-        if name.probe in (MODEL_PROBE, HINDSIGHT_PROBE) and evidence.has_timeline(name)
+        for name in metrics.names
+        if name.probe in (MODEL_PROBE, HINDSIGHT_PROBE) and metrics.has_timeline(name)
     ]
     names = dict.fromkeys([*target, *signals[:MOST_SIGNALS], *others[:MOST_UNTESTED]])
-    return [name for name in names if any(name in traces for traces in evidence.runs.values())]
+    return [name for name in names if any(name in traces for traces in metrics.runs.values())]
 
 
 def _of_one_run(traces: Traces, name: Name) -> dict[str, Any]:
@@ -79,8 +79,8 @@ def _story(story: Mapping[str, Any], with_examples: bool) -> dict[str, Any]:
 def findings_data(
     findings: Findings, stories: Mapping[str, Mapping[str, Any]], with_examples: bool
 ) -> dict[str, Any]:
-    evidence, names = findings.evidence, shown_names(findings)
-    every = list(evidence.runs.items())
+    metrics, names = findings.metrics, shown_names(findings)
+    every = list(metrics.runs.items())
     most = min(STUDY_RUNS, max(8, STUDY_VALUES // (STUDY_POINTS * max(1, len(names)))))
     drawn = every[:: -(-len(every) // most)]
     by_signal = findings.leadlag.groupby(["probe", "metric"], sort=False, observed=True)

@@ -13,7 +13,7 @@ import pyarrow.csv
 from filelock import FileLock
 
 from probekit.errors import ProbekitError
-from probekit.receipts import Receipt, state_of
+from probekit.execution.freshness import Receipt, state_of
 from probekit.store import file_digest
 
 from .ownership import HASHES_KEY, RECORD_FILE, check_not_read, hashes_of, ledger_of, record_in

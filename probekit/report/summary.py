@@ -11,7 +11,7 @@ import pandas as pd
 from probekit.stats.findings import Findings
 from probekit.stats.phases import phases_of
 from probekit.stats.table import Name
-from probekit.stats.verdict import Judgement
+from probekit.stats.verdict import SignalTest
 
 from .wording import reason_for
 
@@ -35,7 +35,7 @@ def _noise_floor(findings: Findings, name: Name) -> float:
     """The median, over checkpoints and runs, of the deviation over seeds."""
     floors = [
         traces[name].spread
-        for traces in findings.evidence.runs.values()
+        for traces in findings.metrics.runs.values()
         if name in traces and traces[name].by_seed.shape[1] > 1
     ]
     known = np.concatenate([[], *floors])
@@ -46,12 +46,12 @@ def _signals(findings: Findings) -> list[dict[str, Any]]:
     return [
         {key: _plain(value) for key, value in vars(each).items()}
         | {"name": str(each.name), "noise_floor": _plain(_noise_floor(findings, each.name))}
-        for each in findings.judgements
+        for each in findings.signal_tests
     ]
 
 
 def signals_table(findings: Findings) -> pd.DataFrame:
-    columns = [field.name for field in fields(Judgement)] + ["noise_floor"]
+    columns = [field.name for field in fields(SignalTest)] + ["noise_floor"]
     kinds = {
         "adds_to_rank": "boolean",
         "adds_to_gaussian": "boolean",
@@ -65,9 +65,9 @@ def signals_table(findings: Findings) -> pd.DataFrame:
 
 
 def run_rows(findings: Findings) -> Iterator[RunRow]:
-    for run, traces in findings.evidence.runs.items():
+    for run, traces in findings.metrics.runs.items():
         last = max((int(trace.steps[-1]) for trace in traces.values()), default=None)
-        yield RunRow(run, findings.evidence.configs.get(run, ""), findings.event_step(run), last)
+        yield RunRow(run, findings.metrics.configs.get(run, ""), findings.event_step(run), last)
 
 
 def runs_table(findings: Findings) -> pd.DataFrame:
@@ -79,7 +79,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
     capability = findings.question and str(findings.question.target)
     phases = {
         run: found._asdict()
-        for run, traces in findings.evidence.runs.items()
+        for run, traces in findings.metrics.runs.items()
         if (found := phases_of(traces))
     }
     return {
@@ -94,9 +94,9 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "reason": reason_for(findings),
         "test": findings.test,
         "signals": _signals(findings),
-        "faults": [fault._asdict() for fault in findings.evidence.faults],
-        "notes": list(findings.evidence.notes),
-        "standard_errors": dict(findings.evidence.standard_errors),
+        "faults": [fault._asdict() for fault in findings.metrics.faults],
+        "notes": list(findings.metrics.notes),
+        "standard_errors": dict(findings.metrics.standard_errors),
         "untested": findings.untested,
         "copies": findings.question.copies if findings.question else {},
     } | ({"phases": phases} if phases else {})

@@ -59,7 +59,7 @@ def _titles(findings: Findings, names: list[Name]) -> list[Name]:
 
 
 def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure:
-    ((run, traces),) = findings.evidence.runs.items()
+    ((run, traces),) = findings.metrics.runs.items()
     shown = _titles(findings, names)
     steps = np.unique(np.concatenate([traces[name].thinned(MOST_POINTS).steps for name in shown]))
     panels = Panels([name.metric for name in shown], steps)
@@ -90,7 +90,7 @@ def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure
 
 def study_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure:
     """A line for each run, coloured by when it emerges."""
-    every = list(findings.evidence.runs.items())
+    every = list(findings.metrics.runs.items())
     runs = every[:: -(-len(every) // MOST_RUNS)]
     shown = _titles(findings, names)
     events = np.array([findings.event_step(run) for run, _ in runs], float)

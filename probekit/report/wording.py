@@ -14,7 +14,7 @@ from probekit.stats.leadlag import PAPERS_BAR
 from probekit.stats.phases import Phases, phases_of
 from probekit.stats.settings import GAUSSIAN, SHUFFLE
 from probekit.stats.table import Name
-from probekit.stats.verdict import Judgement
+from probekit.stats.verdict import SignalTest
 
 LISTED = 8
 MAIN_FILES = ("report.html", "summary.json", "signals.csv", "metrics.csv", "leadlag.csv", "figures")
@@ -24,16 +24,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def strongest(findings: Findings) -> list[Judgement]:
+def strongest(findings: Findings) -> list[SignalTest]:
     """The signals that were tested, by p and then by effect."""
-    tested = (each for each in findings.judgements if not math.isnan(each.p))
+    tested = (each for each in findings.signal_tests if not math.isnan(each.p))
     return sorted(
         tested, key=lambda each: (each.verdict != "predictive", each.p, -abs(each.effect))
     )
 
 
 def _untested_reason(findings: Findings) -> str:
-    if findings.evidence.is_one_checkpoint:
+    if findings.metrics.is_one_checkpoint:
         return "With one checkpoint, emergence can't be judged."
     if findings.question is None:
         return (
@@ -56,7 +56,7 @@ def _untested_reason(findings: Findings) -> str:
     return f"Emergence can't be judged: {why}." + advice * events[run].ends_rising
 
 
-def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
+def _what_would_settle(findings: Findings, undecided: list[SignalTest]) -> str:
     runs = f"about {min(each.enough_runs or 0 for each in undecided):,} runs"
     if findings.test == "many_runs" and any(not math.isnan(each.p) for each in undecided):
         return f"A study of {runs} would be enough."
@@ -77,10 +77,10 @@ def _what_would_settle(findings: Findings, undecided: list[Judgement]) -> str:
 def reason_for(findings: Findings) -> str:
     if findings.test is None or findings.question is None:
         return _untested_reason(findings)
-    if not findings.judgements:
+    if not findings.signal_tests:
         return "The capability emerged, but there is no signal to test."
-    by_verdict = Counter(each.verdict for each in findings.judgements)
-    total = len(findings.judgements)
+    by_verdict = Counter(each.verdict for each in findings.signal_tests)
+    total = len(findings.signal_tests)
     lags = counted(findings.settings.max_lag, "checkpoint")
     is_one = findings.test == "one_run"
     where = f"within {lags} in this run" if is_one else "across runs"
@@ -93,7 +93,7 @@ def reason_for(findings: Findings) -> str:
         ]
     if ruled_out := by_verdict["not_predictive"]:
         parts.append(f"For {ruled_out:,} of {total:,}, a useful lead is ruled out.")
-    if undecided := [each for each in findings.judgements if each.verdict == "cannot_tell"]:
+    if undecided := [each for each in findings.signal_tests if each.verdict == "cannot_tell"]:
         parts.append(f"For {len(undecided):,} of {total:,}, the data can't tell.")
         parts.append(_what_would_settle(findings, undecided))
     if is_one and findings.verdict != "cannot_tell":
@@ -150,14 +150,14 @@ def _study_lines(findings: Findings, question: Question) -> list[str]:
 
 def input_notes(findings: Findings) -> list[str]:
     """How the input was read, and all of it that was left out of the tests."""
-    notes, question = list(findings.evidence.notes), findings.question
+    notes, question = list(findings.metrics.notes), findings.question
     by_reason = defaultdict(list)
     for name, reason in findings.untested.items():
         by_reason[reason].append(name)
     notes += [f"Not tested ({why}): {listed(names, LISTED)}." for why, names in by_reason.items()]
     if question is None:
         return notes
-    runs, target = findings.evidence.runs, question.target
+    runs, target = findings.metrics.runs, question.target
     if question.copies:
         pairs = (f"{copy} repeats {original}" for copy, original in question.copies.items())
         notes.append(f"Copies of a run are counted once: {listed(pairs, LISTED)}.")
@@ -183,7 +183,7 @@ def input_notes(findings: Findings) -> list[str]:
             )
     return notes + [
         f"{each.name} is only {each.rescales} on another scale, so it can't lead."
-        for each in findings.judgements
+        for each in findings.signal_tests
         if each.rescales
     ]
 
@@ -192,7 +192,7 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
     if len(question.events) > 1:
         return _study_lines(findings, question)
     ((run, events),) = question.events.items()
-    traces = findings.evidence.runs[run]
+    traces = findings.metrics.runs[run]
     at, _, values = traces[question.target]
     start = f"In {run}, {question.target}"
     if len(at) == 1:
@@ -205,7 +205,7 @@ def capability_lines(findings: Findings, question: Question) -> list[str]:
     return lines
 
 
-def judgement_line(each: Judgement) -> str:
+def signal_line(each: SignalTest) -> str:
     line = (
         f"{each.name}: {each.verdict}. Its {each.reading} has {each.effect:+z.2f} "
         f"[{each.ci_low:+z.2f}, {each.ci_high:+z.2f}], p = {each.p:.2g}"
@@ -240,19 +240,19 @@ def papers_line(findings: Findings) -> str | None:
 def typical_values(findings: Findings, probe: str) -> dict[str, float]:
     """The median of each of a probe's metrics, over checkpoints and runs."""
     found = {}
-    for name in findings.evidence.names:
+    for name in findings.metrics.names:
         if name.probe == probe:
             values = [
-                traces[name].mean for traces in findings.evidence.runs.values() if name in traces
+                traces[name].mean for traces in findings.metrics.runs.values() if name in traces
             ]
             found[name.metric] = float(np.median(np.concatenate(values))) if values else math.nan
     return found
 
 
 def sae_probes(findings: Findings) -> list[str]:
-    names = set(findings.evidence.names)
+    names = set(findings.metrics.names)
     needed = ("edges", "nodes", "l0", "dead_share", "unexplained_variance")
-    probes = dict.fromkeys(name.probe for name in findings.evidence.names)
+    probes = dict.fromkeys(name.probe for name in findings.metrics.names)
     return [probe for probe in probes if all(Name(probe, metric) in names for metric in needed)]
 
 
@@ -260,7 +260,7 @@ def probe_lines(findings: Findings, probe: str) -> list[str]:
     typical = typical_values(findings, probe)
     traces = [
         each[name]
-        for each in findings.evidence.runs.values()
+        for each in findings.metrics.runs.values()
         if (name := Name(probe, "edges")) in each
     ]
     checkpoints, seeds = sum(len(t.steps) for t in traces), traces[0].by_seed.shape[1]
@@ -285,11 +285,11 @@ def probe_lines(findings: Findings, probe: str) -> list[str]:
 
 
 def plain_summary(findings: Findings, folder: Path | None) -> str:
-    evidence = findings.evidence
+    metrics = findings.metrics
     lines = [f"Verdict: {findings.verdict}. {reason_for(findings)}", ""]
-    if evidence.faults:
-        lines.append(f"Left out as faulty: {counted(len(evidence.faults), 'checkpoint')}")
-        lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in evidence.faults]
+    if metrics.faults:
+        lines.append(f"Left out as faulty: {counted(len(metrics.faults), 'checkpoint')}")
+        lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in metrics.faults]
     lines += [f"Note: {note}" for note in input_notes(findings)]
     if findings.question:
         lines += capability_lines(findings, findings.question)
@@ -297,7 +297,7 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
         lines.append(
             "Strongest signals (correlation beyond the capability and losses, 95% interval):"
         )
-        lines += [f"  {judgement_line(each)}" for each in tested[:LISTED]]
+        lines += [f"  {signal_line(each)}" for each in tested[:LISTED]]
     lines += filter(None, [papers_line(findings)])
     for probe in sae_probes(findings):
         lines += probe_lines(findings, probe)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from probekit.errors import ProbekitError
 from probekit.files import PathLike
-from probekit.integrity import write_sealed
+from probekit.store.integrity import write_sealed
 
 from .select import top_k
 

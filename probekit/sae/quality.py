@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from probekit.kernels import cores, spans
-from probekit.moments import Moments
+from probekit.execution.cores import cores, spans
+from probekit.sae.moments import Moments
 
 from .model import Autoencoder
 

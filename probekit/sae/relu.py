@@ -7,8 +7,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from probekit.cuda import Replay, resident
-from probekit.kernels import cores
+from probekit.execution.cores import cores
+from probekit.execution.device import Replay, resident
 
 from .model import SAE, Weights
 from .relu_cpu import CpuStep

@@ -9,7 +9,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from probekit.kernels import Cores, Floats, kernel, spans
+from probekit.execution.cores import Cores, spans
+from probekit.kernels import Floats, kernel
 
 from .adam import State, Update, adam_row, initial_state, update_at
 from .masked import BLOCK, CACHE_LINE_FLOATS, PANEL, Masks, masked_dots, multiply

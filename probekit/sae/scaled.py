@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from probekit.errors import ProbekitError
-from probekit.kernels import Cores
+from probekit.execution.cores import Cores
 
 CACHED_FLOATS = 2**18
 

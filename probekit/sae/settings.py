@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from probekit.settings import Settings, by_kind
+from probekit.config.settings import Settings, by_kind
 
 MAX_FEATURES = 2**20
 

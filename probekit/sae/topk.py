@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from probekit.cuda import resident
-from probekit.kernels import cores, spans
+from probekit.execution.cores import cores, spans
+from probekit.execution.device import resident
 
 from .model import SAE, Weights
 from .scaled import Scaled

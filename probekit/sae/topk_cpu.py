@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.kernels import Cores, Floats, Ints, kernel, spans
+from probekit.execution.cores import Cores, spans
+from probekit.kernels import Floats, Ints, kernel
 
 from .adam import State, Update, adam_row, initial_state, update_at
 from .model import Weights

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from probekit.cuda import Replay, tensor_cores
+from probekit.execution.device import Replay, tensor_cores
 
 from .model import Weights
 from .scaled import Scaled

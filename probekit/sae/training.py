@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from probekit.device import choose_device
+from probekit.config.settings import validated
 from probekit.errors import ProbekitError
-from probekit.settings import validated
+from probekit.execution.device import choose_device
 
 from .model import SAE
 from .relu import train_relu

@@ -1,6 +1,6 @@
 """Linear CKA with the checkpoint before: ‖XᵀY‖² / (‖XᵀX‖·‖YᵀY‖) (Kornblith et al., 2019)."""
 
-from probekit.moments import Moments
+from probekit.sae.moments import Moments
 
 
 def measure(now: Moments, before: Moments | None) -> dict[str, float]:

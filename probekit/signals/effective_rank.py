@@ -2,7 +2,7 @@
 
 import torch
 
-from probekit.moments import Moments
+from probekit.sae.moments import Moments
 
 
 def measure(now: Moments, before: Moments | None) -> dict[str, float]:

@@ -24,7 +24,7 @@ from .outcomes import Outcome, curves_of, events_of, outcomes_of
 from .rescalings import follows
 from .settings import MODEL_PROBE, Analysis, CapabilityKind
 from .table import Name, Traces, names_in, resolve, traces_by_run, words_of
-from .verdict import Judgement, Verdict
+from .verdict import SignalTest, Verdict
 
 # A harness may report hundreds.
 MOST_LOSSES = 8
@@ -39,7 +39,7 @@ class LeftOut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MetricsTable:
     """All that the statistics are given."""
 
     table: pd.DataFrame
@@ -76,7 +76,7 @@ class Evidence:
     def aggregate(self) -> pd.DataFrame:
         return aggregate(self.table)
 
-    def only(self, runs: Collection[str]) -> "Evidence":
+    def only(self, runs: Collection[str]) -> "MetricsTable":
         return replace(self, table=self.table[self.table["run"].isin(runs)])
 
 
@@ -99,19 +99,19 @@ class Question:
 
 
 class Tests(NamedTuple):
-    judgements: list[Judgement]
+    signal_tests: list[SignalTest]
     leadlag: pd.DataFrame
     landmarks: pd.DataFrame | None
 
 
 @dataclass(frozen=True)
 class Findings:
-    evidence: Evidence
+    metrics: MetricsTable
     settings: Analysis
     question: Question | None
     test: Literal["one_run", "many_runs"] | None
     verdict: Verdict
-    judgements: list[Judgement]
+    signal_tests: list[SignalTest]
     leadlag: pd.DataFrame
     landmarks: pd.DataFrame
     untested: dict[str, str]
@@ -127,7 +127,7 @@ class Findings:
         return self.events[run][self.settings.rule].step if run in self.events else None
 
 
-def _losses(evidence: Evidence, target: Name) -> list[Name]:
+def _losses(metrics: MetricsTable, target: Name) -> list[Name]:
     """Nearest the target by name first: its own task's, and then the plain ones of a split."""
     task = target.metric.rpartition("/")[0]
 
@@ -135,42 +135,42 @@ def _losses(evidence: Evidence, target: Name) -> list[Name]:
         others = set(words_of(name.metric)) - SPLIT_WORDS
         return not task or name.metric.rpartition("/")[0] != task, len(others), name.metric.lower()
 
-    names = (n for n in evidence.names if n.probe == MODEL_PROBE and is_named_loss(n.metric))
+    names = (n for n in metrics.names if n.probe == MODEL_PROBE and is_named_loss(n.metric))
     return sorted((name for name in names if name != target), key=distance)
 
 
-def question_of(evidence: Evidence, settings: Analysis) -> Question | None:
-    wanted = settings.capability or next(iter(evidence.kinds), None)
+def question_of(metrics: MetricsTable, settings: Analysis) -> Question | None:
+    wanted = settings.capability or next(iter(metrics.kinds), None)
     if wanted is None:
         return None
-    target = resolve(wanted, evidence.names)
-    runs = {run: traces for run, traces in evidence.runs.items() if target in traces}
+    target = resolve(wanted, metrics.names)
+    runs = {run: traces for run, traces in metrics.runs.items() if target in traces}
     if not runs:
         raise ProbekitError(f'"{target}" has no values')
     copies = copies_of(runs, target) if len(runs) > 1 else {}
     scores = {run: traces[target] for run, traces in runs.items() if run not in copies}
     evaluated = {run: as_evaluated(score) for run, score in scores.items()}
     values = [score.mean for score in evaluated.values()]
-    kind = settings.kind or evidence.kinds.get(str(target)) or kind_of(target.metric, values)
+    kind = settings.kind or metrics.kinds.get(str(target)) or kind_of(target.metric, values)
     curves = curves_of(
-        evaluated, kind, target.metric, evidence.standard_errors.get(target.metric, 0)
+        evaluated, kind, target.metric, metrics.standard_errors.get(target.metric, 0)
     )
     events = events_of(curves, settings)
     followed = {run: by_rule[settings.rule] for run, by_rule in events.items()}
     return Question(
         target,
         kind,
-        [target, *_losses(evidence, target)[:MOST_LOSSES]],
-        [name for name in evidence.names if name.is_signal and name != target],
+        [target, *_losses(metrics, target)[:MOST_LOSSES]],
+        [name for name in metrics.names if name.is_signal and name != target],
         events,
-        outcomes_of(curves, followed, dict(evidence.configs)),
+        outcomes_of(curves, followed, dict(metrics.configs)),
         {run: runs[run] | {target: score} for run, score in evaluated.items()},
         copies,
     )
 
 
-def _overall(judgements: list[Judgement]) -> Verdict:
-    verdicts = {judgement.verdict for judgement in judgements}
+def _overall(signal_tests: list[SignalTest]) -> Verdict:
+    verdicts = {signal_test.verdict for signal_test in signal_tests}
     if "predictive" in verdicts:
         return "predictive"
     return "not_predictive" if verdicts == {"not_predictive"} else "cannot_tell"
@@ -193,11 +193,11 @@ def _rescalings(question: Question) -> dict[Name, Name]:
     }
 
 
-def _untested(evidence: Evidence, question: Question | None, found: Inferred) -> dict[str, str]:
+def _untested(metrics: MetricsTable, question: Question | None, found: Inferred) -> dict[str, str]:
     """Why each curve of the log, apart from the capability, has no verdict."""
-    reasons = dict(evidence.untested)
+    reasons = dict(metrics.untested)
     if question is not None:
-        losses = _losses(evidence, question.target)
+        losses = _losses(metrics, question.target)
         reasons |= dict.fromkeys(
             map(str, losses[:MOST_LOSSES]), "a loss, which a signal must add to"
         )
@@ -219,41 +219,41 @@ def _tested(question: Question, names: list[Name], max_lag: int) -> Tests:
         traces = runs[0] | {target: thinned_to_its_rise(runs[0][target], width, max_lag)}
         scores = [name for name in question.scores if name in traces]
         enough = runs_needed(len(names), len(scores), question.outcomes)
-        judgements, p_by_lag = one_run(traces, scores, others, max_lag, outcome, width, enough)
+        signal_tests, p_by_lag = one_run(traces, scores, others, max_lag, outcome, width, enough)
         lags, landmarks = leadlag([traces], target, names, max_lag), None
         unknown = np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:
-        judgements, landmarks = many_runs(runs, question.outcomes, question.scores, others)
+        signal_tests, landmarks = many_runs(runs, question.outcomes, question.scores, others)
         lags = leadlag(runs, target, names, max_lag)
-    judged = {each.name: each for each in judgements} | {
-        name: Judgement(name, "not_predictive", is_echo=True, rescales=str(score))
+    judged = {each.name: each for each in signal_tests} | {
+        name: SignalTest(name, "not_predictive", is_echo=True, rescales=str(score))
         for name, score in rescalings.items()
     }
     return Tests([judged[name] for name in names], lags, landmarks)
 
 
-def find(evidence: Evidence, settings: Analysis) -> Findings:
-    found = infer_configs(evidence.runs, evidence.names, evidence.configs, evidence.settings)
+def find(metrics: MetricsTable, settings: Analysis) -> Findings:
+    found = infer_configs(metrics.runs, metrics.names, metrics.configs, metrics.settings)
     if found.used:
         note = f"Runs are grouped into configurations by {listed(found.used)}."
-        evidence = replace(evidence, configs=found.configs, notes=[*evidence.notes, note])
-    question = question_of(evidence, settings)
-    names = question.signals if question else [name for name in evidence.names if name.is_signal]
+        metrics = replace(metrics, configs=found.configs, notes=[*metrics.notes, note])
+    question = question_of(metrics, settings)
+    names = question.signals if question else [name for name in metrics.names if name.is_signal]
     names = [name for name in names if name not in found.no_signals]
     test: Literal["one_run", "many_runs"] | None = None
     if question is not None and any(outcome.emerged for outcome in question.outcomes):
         test = "one_run" if len(question.runs) == 1 else "many_runs"
-        judgements, lags, landmarks = _tested(question, names, settings.max_lag)
-        verdict = _overall(judgements)
+        signal_tests, lags, landmarks = _tested(question, names, settings.max_lag)
+        verdict = _overall(signal_tests)
     else:
-        runs, target = (question.runs, question.target) if question else (evidence.runs, None)
+        runs, target = (question.runs, question.target) if question else (metrics.runs, None)
         lags = leadlag(list(runs.values()), target, names, settings.max_lag)
         verdict, landmarks = _without_event(question, settings), None
-        judgements = [Judgement(name, verdict) for name in names]
+        signal_tests = [SignalTest(name, verdict) for name in names]
     if landmarks is None:
         landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
-    untested = _untested(evidence, question, found)
+    untested = _untested(metrics, question, found)
     return Findings(
-        evidence, settings, question, test, verdict, judgements, lags, landmarks, untested
+        metrics, settings, question, test, verdict, signal_tests, lags, landmarks, untested
     )

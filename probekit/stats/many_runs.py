@@ -29,7 +29,7 @@ from .verdict import (
     ALPHA,
     NOTHING_LEFT,
     USEFUL_EFFECT,
-    Judgement,
+    SignalTest,
     basis_of,
     fisher_z,
     interval,
@@ -61,7 +61,7 @@ COLUMNS = [*LABELS, "landmark", "runs", *NUMBERS]
 
 
 class ManyRuns(NamedTuple):
-    judgements: list[Judgement]
+    signal_tests: list[SignalTest]
     landmarks: pd.DataFrame
     """Every test, a row each."""
 
@@ -287,7 +287,7 @@ def many_runs(
 ) -> ManyRuns:
     """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
     enough = runs_needed(len(names), len(scores[: 1 + MOST_LOSSES]), outcomes)
-    judged = {name: Judgement(name, "cannot_tell", enough_runs=enough) for name in names}
+    judged = {name: SignalTest(name, "cannot_tell", enough_runs=enough) for name in names}
     # A run that was never seen waiting has nothing to add.
     seen = [place for place, outcome in enumerate(outcomes) if outcome.time > outcome.start]
     runs, outcomes = [runs[place] for place in seen], [outcomes[place] for place in seen]

@@ -24,7 +24,7 @@ from .table import Name, Trace, Traces, Values
 from .verdict import (
     ALPHA,
     USEFUL_EFFECT,
-    Judgement,
+    SignalTest,
     basis_of,
     interval,
     share_at_least,
@@ -61,7 +61,7 @@ class Tested(NamedTuple):
 
 
 class OneRun(NamedTuple):
-    judgements: list[Judgement]
+    signal_tests: list[SignalTest]
     p_by_lag: dict[Name, Values]
 
 
@@ -223,7 +223,7 @@ def one_run(
         return bool(corrected(effects, own).min() <= ALPHA + ROUNDING)
 
     judged = {
-        name: Judgement(name, "cannot_tell", enough_checkpoints=needed, enough_runs=runs)
+        name: SignalTest(name, "cannot_tell", enough_checkpoints=needed, enough_runs=runs)
         for name in names
     }
     p_by_lag = {}

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from probekit.selection import Selection
-from probekit.settings import Settings
+from probekit.config.selection import Selection
+from probekit.config.settings import Settings
 
 COLUMNS = ("run", "step", "probe", "seed", "metric", "value")
 MODEL_PROBE = "model"

@@ -18,7 +18,7 @@ LARGEST_R = 1 - 1e-12
 
 
 @dataclass(frozen=True)
-class Judgement:
+class SignalTest:
     name: Name
     verdict: Verdict
     effect: float = math.nan

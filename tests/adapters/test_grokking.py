@@ -13,7 +13,7 @@ from probekit.adapters.grokking.weights import renamed
 
 from benchmarks.plain import PlainTransformer
 from probekit import ProbekitError
-from probekit.progress import Progress
+from probekit.execution.progress import Progress
 from probekit.store import Store
 
 CPU = torch.device("cpu")

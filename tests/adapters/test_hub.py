@@ -24,8 +24,8 @@ from probekit.adapters.huggingface.snapshot import Weights
 
 import probekit
 from probekit import ProbekitError
-from probekit.commands.estimate import estimate_recipe
-from probekit.recipe import load_recipe
+from probekit.commands.dry_run import estimate_recipe
+from probekit.config.recipe import load_recipe
 from probekit.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -9,8 +9,8 @@ from probekit.adapters.modules.run import ModuleRun
 from probekit.adapters.modules.settings import LensSettings
 
 from probekit import ProbekitError
-from probekit.kernels import CPU
-from probekit.progress import Progress
+from probekit.execution.cores import CPU
+from probekit.execution.progress import Progress
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 CONFIG = {"n_layers": 2, "d_model": 16, "n_heads": 2, "d_head": 8, "d_mlp": 24, "d_vocab": 256}

@@ -38,7 +38,7 @@ def test_any_module_is_scored_and_probed_as_plain_torch_would(torch_series, run_
     assert last["weight_norm"] == pytest.approx(
         torch.nn.utils.parameters_to_vector(model.parameters()).norm().item()
     )
-    (jobs,) = result._jobs.values()
+    (jobs,) = result._saes.jobs.values()
     channels = model.embed[0](x).permute(0, 2, 3, 1).flatten(0, 2)
     torch.testing.assert_close(
         read_samples(jobs["sparse.embed.0"][-1].samples.entry).train, channels[:200]

@@ -17,7 +17,7 @@ from probekit.adapters.grokking.trainer import Trainer
 from scipy import stats
 
 import probekit
-from probekit.kernels import CPU
+from probekit.execution.cores import CPU
 
 SHAPE = {"kind": "one_layer", "width": 24, "heads": 3, "mlp_width": 37}
 TASKS = [

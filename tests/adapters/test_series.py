@@ -238,7 +238,7 @@ def test_a_sink_at_one_checkpoint_is_left_out_at_all(save_series, run_checkpoint
     )
     result = run_checkpoints(tmp_path / "run", probes__sparse__site="blocks.0.hook_resid_pre")
     tokens = []
-    for job in result._jobs["run"]["sparse"]:
+    for job in result._saes.jobs["run"]["sparse"]:
         table = safetensors.torch.load_file(folders[job.step] / "model.safetensors")[
             "gpt_neox.embed_in.weight"
         ]

@@ -13,8 +13,8 @@ from probekit.adapters.language.settings import TaskFile
 from probekit.adapters.language.tasks import Question, read_questions
 
 from probekit import ProbekitError
-from probekit.kernels import CPU
-from probekit.progress import Progress
+from probekit.execution.cores import CPU
+from probekit.execution.progress import Progress
 from probekit.store import Store
 
 Q, OPTIONS = "Which is cold?", ["fire", "ice"]

@@ -189,7 +189,7 @@ def test_a_watcher_that_fails_says_so_once_and_stops_nothing(forecaster):
 
 def test_a_watcher_keeps_to_its_share_of_the_time(monkeypatch):
     clock = [1.0]
-    monkeypatch.setattr("probekit.commands.live.time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("probekit.commands.watcher.time.perf_counter", lambda: clock[0])
 
     def slow(model):
         clock[0] += 1

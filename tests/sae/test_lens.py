@@ -27,7 +27,7 @@ def test_a_pretrained_sae_gets_the_activations_that_it_was_trained_on(
     result = run_checkpoints(
         tiny_language_model, probes__sparse__sae=settings, probes__sparse__seeds=3
     )
-    ((job,),) = next(iter(result._jobs.values())).values()
+    ((job,),) = next(iter(result._saes.jobs.values())).values()
     x = read_samples(job.samples.entry).train
     codes = sae.encode(x - centred * x.mean(1, keepdim=True))
     assert job.site == "blocks.2.hook_resid_pre"

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from benchmarks.plain import plain_relu_sae
-from probekit.kernels import Cores
+from probekit.execution.cores import Cores
 from probekit.sae import relu
 from probekit.sae.relu_cpu import CpuStep
 from probekit.sae.settings import Relu

@@ -7,7 +7,7 @@ import probekit
 from benchmarks.activations import sparse_mixture
 from benchmarks.plain import PlainTopK
 from probekit import ProbekitError
-from probekit.kernels import Cores
+from probekit.execution.cores import Cores
 from probekit.sae import topk
 from probekit.sae.model import Weights
 from probekit.sae.quality import quality, sparse_codes, unexplained_variance

@@ -8,8 +8,8 @@ import torch
 from scipy import sparse, stats
 
 from probekit.graph.settings import GraphSettings
-from probekit.moments import Moments
 from probekit.sae.model import SAE, Weights
+from probekit.sae.moments import Moments
 from probekit.signals import (
     cka,
     effective_rank,

@@ -220,10 +220,10 @@ def test_a_placeholder_between_evaluations_is_no_score(filler):
 
 
 def test_olmos_lettered_questions_emerge_well_after_the_same_in_cloze_form(real_data):
-    evidence = read_curves(real_data / "olmo/olmo2-7b.csv")
+    metrics = read_curves(real_data / "olmo/olmo2-7b.csv")
 
     def step_of(name):
-        question = question_of(evidence, Analysis(capability=f"eval/downstream/{name}"))
+        question = question_of(metrics, Analysis(capability=f"eval/downstream/{name}"))
         return next(iter(question.events.values()))["threshold"].step
 
     assert step_of("arc_easy_val_rc_5shot_len_norm") == 5000
@@ -250,10 +250,10 @@ def test_a_studys_level_is_above_a_run_that_never_leaves_a_high_plateau():
 
 
 def test_pythias_clear_rises_are_events_and_its_scores_at_chance_are_not(real_data):
-    evidence = read_curves(real_data / "pythia-410m-evals")
+    metrics = read_curves(real_data / "pythia-410m-evals")
 
     def event(name):
-        (by_rule,) = question_of(evidence, Analysis(capability=name)).events.values()
+        (by_rule,) = question_of(metrics, Analysis(capability=name)).events.values()
         return by_rule["threshold"]
 
     assert event("piqa/acc").step in (3000, 13_000)
@@ -261,9 +261,7 @@ def test_pythias_clear_rises_are_events_and_its_scores_at_chance_are_not(real_da
     assert event("lambada_openai/ppl").level == pytest.approx(6300, rel=0.05)
     assert event("lambada_openai/ppl").step == 1000
     subjects = [
-        n.metric
-        for n in evidence.names
-        if n.metric.startswith("hend") and n.metric.endswith("/acc")
+        n.metric for n in metrics.names if n.metric.startswith("hend") and n.metric.endswith("/acc")
     ]
     assert len(subjects) == 57
     assert not any(event(subject).step for subject in subjects)

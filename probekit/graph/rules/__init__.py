@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from probekit.settings import by_kind
+from probekit.config.settings import by_kind
 
 from .chance import Chance
 from .cosine import Cosine

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from probekit.settings import Settings
+from probekit.config.settings import Settings
 
 from .pairs import Numbers, Pairs
 

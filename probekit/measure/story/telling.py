@@ -11,15 +11,15 @@ import numpy as np
 import torch
 
 from probekit.adapter import Run
-from probekit.kernels import cores_for
+from probekit.config.selection import Selection
+from probekit.execution.cores import cores_for
 from probekit.measure.jobs import Job
-from probekit.selection import Selection
+from probekit.report.graph_layout import colours_of, places_of
 from probekit.signals.features import match
 from probekit.store import Store
 
 from .examples import Examples
 from .frames import frame_of
-from .layout import colours_of, places_of
 
 VERSION = 3
 FRAMES = 16

@@ -1,19 +1,20 @@
 """Where a frame's nodes go, and their colours."""
 
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 import numpy as np
 
-from .frames import Frame
+if TYPE_CHECKING:
+    from probekit.measure.story.frames import Frame
 
 COLOURS = 7
 # Nodes among fixed ones settle sooner than a whole graph.
 ITERATIONS, SETTLING_ITERATIONS = 50, 15
 
 
-def places_of(frame: Frame, fixed: dict[int, Any]) -> np.ndarray:
+def places_of(frame: "Frame", fixed: dict[int, Any]) -> np.ndarray:
     """Within the unit square."""
     count = len(frame.features)
     graph: nx.Graph[int] = nx.empty_graph(count)
@@ -41,7 +42,7 @@ def places_of(frame: Frame, fixed: dict[int, Any]) -> np.ndarray:
     return folded
 
 
-def colours_of(frame: Frame, inherited: dict[int, int]) -> list[int]:
+def colours_of(frame: "Frame", inherited: dict[int, int]) -> list[int]:
     """The largest communities each get one, if possible their members' next. Others get −1."""
     given: dict[int, int] = {}
     largest = [

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import JsonValue, model_validator
 
+from probekit.config.settings import Seeds, Settings
 from probekit.errors import ProbekitError
-from probekit.settings import Seeds, Settings
 
 MAX_RUNS = 100_000
 

@@ -68,7 +68,7 @@ def with_history(measured: Measured, file: Path, setup: str) -> tuple[pd.DataFra
     behind &= set(weights.values())
     if old := [int(step) for step, mark in weights.items() if mark in behind]:
         notes.append(f"Left out, as from an earlier training: step {', '.join(map(str, old))}.")
-    now = measured.evidence.table[list(TYPES)].astype(TYPES).dropna(subset="value")
+    now = measured.metrics.table[list(TYPES)].astype(TYPES).dropna(subset="value")
     now = now[~now["step"].isin(old)]
     sketches = {step: each for step, each in measured.sketches.items() if step not in old}
     if not sketches:

@@ -7,12 +7,12 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from probekit.adapter import Checkpoint
+from probekit.config.recipe import Recipe
+from probekit.execution.progress import Progress
 from probekit.measure.jobs import plan_work
 from probekit.measure.opening import Opened, open_run
 from probekit.measure.visits import plan_visits
-from probekit.progress import Progress
-from probekit.recipe import Recipe
-from probekit.run_result import check_folder_for
+from probekit.results import check_folder_for
 from probekit.sae.settings import Pretrained
 from probekit.store import Entry, Store
 
@@ -97,6 +97,6 @@ def estimate_recipe(recipe: Recipe, out: Path) -> Estimate:
     """Writes nothing. Checkpoints that don't exist yet are counted as all new work."""
     check_folder_for(recipe, out)
     ahead, store = Estimate(), Store(out / "store")
-    for member in recipe.members:
-        _add(ahead, open_run(recipe, member, store), store)
+    for spec in recipe.runs:
+        _add(ahead, open_run(recipe, spec, store), store)
     return ahead

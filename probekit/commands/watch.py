@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from probekit.config.recipe import load_recipe
 from probekit.curves.reading import read_curves
 from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError, printable
 from probekit.files import PathLike
 from probekit.forecast.forecaster import COLUMNS, Forecaster, as_forecaster
 from probekit.forecast.status import status_line
-from probekit.recipe import load_recipe
 from probekit.report.ownership import Ledger, check_not_read, hashes_of
 from probekit.report.publish import csv_bytes
-from probekit.stats.findings import Evidence
+from probekit.stats.findings import MetricsTable
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.steps import step_in
 from probekit.store import Store, digest
@@ -72,11 +72,11 @@ def _measured(
     recipe: PathLike | None,
     overrides: Mapping[str, Any],
     out: Path,
-) -> Evidence:
+) -> MetricsTable:
+    from probekit.execution.progress import Progress
     from probekit.measure.measuring import measure_run
-    from probekit.progress import Progress
 
-    from .history import with_history
+    from .watch_history import with_history
 
     needed = [forecaster.curves[place].name for place in forecaster.model.design.curves]
     changes = dict(ALONE)
@@ -86,15 +86,15 @@ def _measured(
         changes["model.curve"] = str(state)
     loaded = load_recipe(recipe or "checkpoints", path, changes | dict(overrides))
     store = out / "store"
-    model = loaded.members[0].model
-    measured = measure_run(loaded, loaded.members[0], Store(store), Progress(quiet=True))
+    model = loaded.runs[0].model
+    measured = measure_run(loaded, loaded.runs[0], Store(store), Progress(quiet=True))
     key = digest(str(path.resolve()), loaded.resolved() | {"model": None})
-    functions = [*loaded.blocks.signals, getattr(model, "factory", None) or ""]
+    functions = [*loaded.settings.signals, getattr(model, "factory", None) or ""]
     code = [load_function(name).source_hash for name in functions if ":" in name]
     setup = digest(measured.record["data"], code, getattr(model, "arguments", None))
     table, notes = with_history(measured, store / f"history-{key[:16]}.json", setup)
-    return Evidence(
-        table, faults=measured.evidence.faults, notes=[*measured.evidence.notes, *notes]
+    return MetricsTable(
+        table, faults=measured.metrics.faults, notes=[*measured.metrics.notes, *notes]
     )
 
 
@@ -105,13 +105,13 @@ def _look(
     overrides: Mapping[str, Any],
     out: Path,
     step: str | None,
-) -> Evidence:
+) -> MetricsTable:
     if path.is_dir() and _has_checkpoints(path):
         return _measured(forecaster, path, recipe, overrides, out)
-    evidence = read_curves(path, step)
-    if len(evidence.runs) > 1:
-        raise ProbekitError(f"{path} has {len(evidence.runs)} runs; point at one")
-    return evidence
+    metrics = read_curves(path, step)
+    if len(metrics.runs) > 1:
+        raise ProbekitError(f"{path} has {len(metrics.runs)} runs; point at one")
+    return metrics
 
 
 def watch(
@@ -143,14 +143,14 @@ def watch(
         if (now := _state_of(path, folder)) != state:
             state, forecasts = now, pd.DataFrame()
             try:
-                evidence = _look(forecaster, path, recipe, overrides or {}, folder, step)
-                (traces,) = evidence.runs.values()
+                metrics = _look(forecaster, path, recipe, overrides or {}, folder, step)
+                (traces,) = metrics.runs.values()
                 forecasts = forecaster.forecasts(traces, config)
                 lines = [
-                    f"Skipping step {at:,} for now: {reason}" for _, at, reason in evidence.faults
+                    f"Skipping step {at:,} for now: {reason}" for _, at, reason in metrics.faults
                 ]
                 lines.append(status_line(forecaster, traces, config))
-                lines += dict.fromkeys(evidence.notes)
+                lines += dict.fromkeys(metrics.notes)
             except (ProbekitError, FileNotFoundError) as error:
                 # A log gains its curves one by one, and a checkpoint its files, so it may pass.
                 if once:

@@ -1,4 +1,4 @@
-"""What the GPU paths share. On any other device, each of these does nothing special."""
+"""Where tensors are computed, and what the GPU paths share."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -8,10 +8,23 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
+from probekit.errors import ProbekitError
+
 Output = TypeVar("Output", bound=Tensor | None)
 # Optimizers and libraries set themselves up in their first calls, which can't be recorded.
 UNRECORDED_CALLS = 2
 FREE_MEMORY_SHARE = 0.25
+
+
+def choose_device(wanted: str | torch.device) -> torch.device:
+    """`auto` takes CUDA, then MPS, then the CPU. A named device must be present."""
+    name = str(wanted)
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *present] if present else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name != "auto" and name not in present:
+        raise ProbekitError(f'device: no "{name}" here; this machine has {", ".join(present)}')
+    return torch.device(present[0] if name == "auto" else name)
 
 
 def resident(x: Tensor, device: torch.device) -> Tensor:

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from probekit.config.selection import Selection
+from probekit.config.settings import Seeds, Settings
 from probekit.graph.settings import GraphSettings
 from probekit.sae.settings import SaeSettings, TopK
-from probekit.selection import Selection
-from probekit.settings import Seeds, Settings
 from probekit.signals import SignalNames
 
 Pooling = Literal["token", "mean", "max", "last"]

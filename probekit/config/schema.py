@@ -5,13 +5,13 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from probekit.adapter import adapter_names, find_adapter
-from probekit.recipe import Blocks
-from probekit.settings import Settings
+from probekit.config.recipe import RecipeSettings
+from probekit.config.settings import Settings
 
 
 def recipe_schema() -> dict[str, Any]:
     adapters = {name: find_adapter(name).settings for name in adapter_names()}
-    blocks: list[type[Settings]] = [Blocks, *adapters.values()]
+    blocks: list[type[Settings]] = [RecipeSettings, *adapters.values()]
     places, schema = models_json_schema([(each, "validation") for each in blocks])
     definitions = schema["$defs"]
 
@@ -22,7 +22,7 @@ def recipe_schema() -> dict[str, Any]:
 
     for name, settings in adapters.items():
         defined(settings)["properties"].setdefault("adapter", {"enum": []})["enum"].append(name)
-    top = defined(Blocks)
+    top = defined(RecipeSettings)
     top["properties"]["model"] = {
         "anyOf": [places[each, "validation"] for each in adapters.values()]
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from probekit.config.settings import validated
 from probekit.curves.cells import Cells
 from probekit.curves.formats.results import TABLE
 from probekit.curves.reading import read_curves
@@ -16,7 +17,6 @@ from probekit.report.drawing import drawn_files, figures_of
 from probekit.report.ownership import RECORD_FILE
 from probekit.report.page import PAGE_FILE, Sources
 from probekit.report.publish import publish
-from probekit.settings import validated
 from probekit.stats.findings import Findings, LeftOut, find
 from probekit.stats.settings import Analysis
 
@@ -35,8 +35,8 @@ def _findings(folder: Path, record: dict[str, Any]) -> Findings:
         Analysis, given | {"capability": capability, "kind": summary.get("kind")}, RECORD_FILE
     )
     faults = [LeftOut(**fault) for fault in summary.get("faults", [])]
-    evidence = replace(read_curves(folder / TABLE), faults=faults, notes=summary.get("notes", []))
-    return find(evidence, settings)
+    metrics = replace(read_curves(folder / TABLE), faults=faults, notes=summary.get("notes", []))
+    return find(metrics, settings)
 
 
 def _sources(folder: Path, record: dict[str, Any], with_examples: bool) -> Sources:

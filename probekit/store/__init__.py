@@ -21,7 +21,7 @@ from filelock import FileLock
 from pydantic_core import to_jsonable_python
 
 from probekit.files import remove, write_atomically
-from probekit.integrity import matches_seal, parses, seal
+from probekit.store.integrity import matches_seal, parses, seal
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -11,8 +11,8 @@ from probekit.adapters.language.tasks import Question, read_questions
 from torch.distributions import Categorical
 
 from probekit import ProbekitError
-from probekit.kernels import CPU
-from probekit.progress import Progress
+from probekit.execution.cores import CPU
+from probekit.execution.progress import Progress
 from probekit.signals import attention_entropy, head_scores
 from probekit.store import Store
 

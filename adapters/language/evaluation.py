@@ -43,7 +43,7 @@ def _mean(tensors: Iterator[Tensor]) -> float:
     return torch.cat(list(tensors)).double().mean().item()
 
 
-class Exam:
+class Evaluator:
     def __init__(self, corpus: Corpus, objective: Objective | None) -> None:
         self.corpus, self.objective, self.tokenizer = corpus, objective, corpus.tokenizer
         tasks = corpus.settings.tasks

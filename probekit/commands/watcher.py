@@ -21,7 +21,7 @@ from probekit.signals.weight_norm import norm_of
 from probekit.stats.settings import PLAIN_PROBE
 from probekit.stats.table import Name, Trace
 
-from .sharding import Meeting, is_sharded
+from .sharded_norm import Meeting, is_sharded
 
 PREFIX = "probekit/"
 LOGGED = ("chance", "expected_step", "low", "high", "alarm")

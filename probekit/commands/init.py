@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from probekit.config.recipe import load_recipe
+from probekit.config.schema import recipe_schema
 from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError
+from probekit.execution.progress import Progress
 from probekit.files import PathLike, write_atomically
 from probekit.measure.opening import open_run
 from probekit.measure.placing import offered_signals
-from probekit.progress import Progress
-from probekit.recipe import load_recipe
 from probekit.report.publish import json_bytes
-from probekit.schema import recipe_schema
 from probekit.store import Store
 
-SCHEMA_FILE = "probekit.schema.json"
+SCHEMA_FILE = "probekit.config.schema.json"
 TEMPLATE = """\
 # yaml-language-server: $schema={schema}
 # {found}
@@ -84,15 +84,15 @@ def init(
     if Path(ref).expanduser().is_dir() and latest_state(Path(ref).expanduser()):
         changes.setdefault("model.curve", os.fspath(ref))
     recipe = load_recipe("checkpoints", ref, changes)
-    member = recipe.members[0]
-    opened = open_run(recipe, member, Store(recipe.folder(None) / "store"))
+    spec = recipe.runs[0]
+    opened = open_run(recipe, spec, Store(recipe.folder(None) / "store"))
     run, placement, log = opened.run, opened.placement, opened.log
     checkpoints = run.checkpoints(Progress(quiet=True))
     probe, (site, *_), _, _ = placement.probes["sparse"]
     capabilities = [*run.capabilities, *map(str, log.names if log else ())]
     given = {
         key: value
-        for key, value in recipe.blocks.model.items()
+        for key, value in recipe.settings.model.items()
         if key != "adapter" and value != "all"
     }
     faulty = sum(bool(checkpoint.fault) for checkpoint in checkpoints)
@@ -101,7 +101,7 @@ def init(
         schema=schema_file.name,
         found=f"Found {len(checkpoints):,} checkpoints ({faulty} faulty so far), "
         f"from step {checkpoints[0].step:,} to {checkpoints[-1].step:,}.",
-        adapter=member.adapter,
+        adapter=spec.adapter,
         model="\n".join(
             f"  {key}: {_flow(value)}"
             for key, value in sorted(given.items(), key=lambda item: item[0] != "ref")
@@ -110,7 +110,7 @@ def init(
         capability=_flow(next(iter(run.capabilities), None)),
         capabilities=_flow(capabilities[:12]),
         offered=", ".join(offered_signals(run)),
-        signals=_flow(recipe.blocks.signals),
+        signals=_flow(recipe.settings.signals),
         site=_flow(site),
         width=run.sites()[site],
         probe=probe,

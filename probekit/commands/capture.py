@@ -6,10 +6,10 @@ from typing import Any, get_args
 import torch
 
 from probekit.adapter import adapter_names, find_adapter
-from probekit.device import choose_device
+from probekit.config.probe import Pooling
 from probekit.errors import ProbekitError, suggestion
+from probekit.execution.device import choose_device
 from probekit.measure.samples import pool
-from probekit.probe import Pooling
 
 
 def capture(

@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from probekit.config.settings import validated
 from probekit.curves.formats.results import TABLE
 from probekit.curves.log import Remarks
 from probekit.curves.reading import Source, read_curves
 from probekit.curves.side_by_side import run_in_name
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
-from probekit.record import analysis_record
 from probekit.report.ownership import check_not_read
 from probekit.report.publish import check_folder, csv_bytes
-from probekit.result import ALWAYS_WRITTEN, Result
-from probekit.settings import validated
+from probekit.report.record import analysis_record
+from probekit.results import ALWAYS_WRITTEN, Result
 from probekit.stats.findings import find
 from probekit.stats.settings import Analysis
 from probekit.stats.table import resolve
@@ -48,24 +48,24 @@ def analyze(
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder, "analysis", ALWAYS_WRITTEN, [table])
-    evidence = read_curves(table, step, remarks := Remarks())
+    metrics = read_curves(table, step, remarks := Remarks())
     # A column such as `acc_seed2` is one run's `acc`.
-    if run is None and (column := run_in_name(target)) and column[0] in evidence.runs:
+    if run is None and (column := run_in_name(target)) and column[0] in metrics.runs:
         run, target = column
         chosen = chosen.model_copy(update={"capability": target})
     if run is not None:
-        if run not in evidence.runs:
-            raise ProbekitError(f'no run "{run}"; {suggestion(run, evidence.runs)}')
-        evidence = evidence.only([run])
+        if run not in metrics.runs:
+            raise ProbekitError(f'no run "{run}"; {suggestion(run, metrics.runs)}')
+        metrics = metrics.only([run])
     with at("target"):
-        if why := evidence.untested.get(target):
+        if why := metrics.untested.get(target):
             raise ProbekitError(f'"{target}" can\'t be a capability: {why}')
-        resolve(target, evidence.names)
-    result = Result(find(evidence, chosen), folder)
+        resolve(target, metrics.names)
+    result = Result(find(metrics, chosen), folder)
     if folder is not None:
         # Where the logs are gone, the folder's own table is the input, and must stay as it is.
         own = folder / TABLE
         if remarks.own_tables and own.exists() and own.read_bytes() != csv_bytes(result.metrics):
             check_not_read([own], remarks.own_tables)
-        result.write(analysis_record(chosen, evidence.table))
+        result.write(analysis_record(chosen, metrics.table))
     return result

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from probekit.adapter import find_adapter
-from probekit.device import choose_device
+from probekit.config.recipe import load_recipe
+from probekit.execution.device import choose_device
 from probekit.files import PathLike
-from probekit.recipe import load_recipe
 from probekit.store import Store
 
 
@@ -17,7 +17,7 @@ def sites(ref: PathLike, overrides: Mapping[str, Any] | None = None) -> dict[str
         recipe = load_recipe(ref, None, overrides)
     else:
         recipe = load_recipe("checkpoints", ref, overrides)
-    member = recipe.members[0]
+    spec = recipe.runs[0]
     store = Store(recipe.folder(None) / "store")
-    run = find_adapter(member.adapter).open(member.model, store, choose_device("cpu"))
+    run = find_adapter(spec.adapter).open(spec.model, store, choose_device("cpu"))
     return dict(run.sites())

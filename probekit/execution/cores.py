@@ -1,4 +1,4 @@
-"""What the hand-written CPU paths share: how kernels compile, and how work spreads over cores.
+"""Spreads work over this process's cores.
 
 Work is cut into pieces that depend on the problem alone, each piece runs on one core, and results
 are combined in order. So the number of cores changes the time and not the numbers.
@@ -7,36 +7,14 @@ are combined in order. So the number of cores changes the time and not the numbe
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, TypeVar, cast
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
 
-import numba
-import numpy as np
 import torch
-from numba.extending import intrinsic
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-Floats = NDArray[np.float32]
-Ints = NDArray[np.integer[Any]]
-Function = TypeVar("Function", bound=Callable[..., Any])
 Piece = TypeVar("Piece")
-Result = TypeVar("Result")
-
-
-def kernel(function: Function) -> Function:
-    """Compiles `function`. Sums may be reordered; NaN and infinity keep their meaning."""
-    flags = {"reassoc", "contract", "nsz", "arcp"}
-    compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
-    # Numba raises if it has nowhere to write. Each process then compiles for itself.
-    with suppress(RuntimeError):
-        compiled.enable_caching()
-    return cast(Function, compiled)
-
-
-def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """A Numba intrinsic: a few LLVM instructions that kernels call like a function."""
-    return cast(Callable[..., Any], intrinsic(definition))
+Output = TypeVar("Output")
 
 
 class Cores:
@@ -49,7 +27,7 @@ class Cores:
     def are_several(self) -> bool:
         return self._pool is not None
 
-    def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
+    def map(self, work: Callable[[Piece], Output], pieces: Iterable[Piece]) -> list[Output]:
         """The results of `work`, in the order of `pieces`."""
         return list(self._pool.map(work, pieces) if self._pool else map(work, pieces))
 

@@ -14,23 +14,23 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapter
+from probekit.config.probe import Probe
+from probekit.config.settings import Settings, validated
+from probekit.config.study import Study
 from probekit.errors import ProbekitError, at, suggestion
+from probekit.execution.freshness import CannotTell, stamp_of
 from probekit.files import PathLike
-from probekit.probe import Probe
 from probekit.sae.settings import Pretrained
-from probekit.settings import Settings, validated
 from probekit.signals import DEFAULT, SignalNames
-from probekit.stamps import CannotTell, stamp_of
 from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
 from probekit.store import digest
-from probekit.study import Study
 from probekit.usercode import hash_unrun
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
 
 
-class Blocks(Settings):
+class RecipeSettings(Settings):
     """The top level of a recipe."""
 
     model: dict[str, Any]
@@ -63,7 +63,7 @@ class Blocks(Settings):
         return probes
 
 
-class Member(NamedTuple):
+class RunSpec(NamedTuple):
     """One of a recipe's runs."""
 
     adapter: str
@@ -79,27 +79,27 @@ class Recipe:
     source: str
     """What errors call it."""
     label: str
-    blocks: Blocks
-    members: list[Member]
+    settings: RecipeSettings
+    runs: list[RunSpec]
 
     def on(self, device: str) -> "Recipe":
-        """For a worker, which gets its own member beside it."""
-        blocks = self.blocks.model_copy(update={"study": None, "device": device})
-        return replace(self, members=[], blocks=blocks)
+        """For a worker, which gets its own spec beside it."""
+        settings = self.settings.model_copy(update={"study": None, "device": device})
+        return replace(self, runs=[], settings=settings)
 
     def stamp(self, out: Path) -> str | None:
         """It changes with any setting, and with any file that one names. None if it can't tell."""
-        code = [hash_unrun(name) for name in self.blocks.signals if ":" in name]
+        code = [hash_unrun(name) for name in self.settings.signals if ":" in name]
         if None in code:
             return None
         named = [
             probe.sae.source
-            for probe in self.blocks.probes.values()
+            for probe in self.settings.probes.values()
             if isinstance(probe.sae, Pretrained)
         ]
-        named += [member.model.curve for member in self.members if member.model.curve]
+        named += [spec.model.curve for spec in self.runs if spec.model.curve]
         try:
-            models = [find_adapter(member.adapter).stamp(member.model) for member in self.members]
+            models = [find_adapter(spec.adapter).stamp(spec.model) for spec in self.runs]
             stamps = [stamp_of(path) for path in named]
         except CannotTell:
             return None
@@ -112,10 +112,10 @@ class Recipe:
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as a recipe that runs."""
-        blocks, (adapter, model, *_) = self.blocks.model_dump(mode="json"), self.members[0]
-        if self.blocks.study is not None:
-            return blocks
-        return blocks | {"model": {"adapter": adapter} | model.model_dump(mode="json")}
+        settings, (adapter, model, *_) = self.settings.model_dump(mode="json"), self.runs[0]
+        if self.settings.study is not None:
+            return settings
+        return settings | {"model": {"adapter": adapter} | model.model_dump(mode="json")}
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -176,32 +176,32 @@ def _adapter_name(model: Mapping[str, Any], source: str) -> str:
     return name
 
 
-def _member(model: Mapping[str, Any], source: str) -> Member:
+def _run_spec(model: Mapping[str, Any], source: str) -> RunSpec:
     name = _adapter_name(model, source)
-    settings = {key: value for key, value in model.items() if key != "adapter"}
-    return Member(name, validated(find_adapter(name).settings, settings, source, "model"))
+    given = {key: value for key, value in model.items() if key != "adapter"}
+    return RunSpec(name, validated(find_adapter(name).settings, given, source, "model"))
 
 
-def _members(blocks: Blocks, source: str) -> list[Member]:
-    if blocks.study is None:
-        return [_member(blocks.model, source)]
+def _run_specs(settings: RecipeSettings, source: str) -> list[RunSpec]:
+    if settings.study is None:
+        return [_run_spec(settings.model, source)]
     seed_keys = (
-        () if blocks.study.runs else find_adapter(_adapter_name(blocks.model, source)).seed_keys
+        () if settings.study.runs else find_adapter(_adapter_name(settings.model, source)).seed_keys
     )
-    members = []
+    runs = []
     with at(f"{source}: study"):
-        for name, config, changes, seed in blocks.study.variants(seed_keys):
-            model = _changed({"model": blocks.model}, changes)["model"]
-            members.append(
-                _member(model, f'run "{name}"')._replace(name=name, config=config, seed=seed)
+        for name, config, changes, seed in settings.study.variants(seed_keys):
+            model = _changed({"model": settings.model}, changes)["model"]
+            runs.append(
+                _run_spec(model, f'run "{name}"')._replace(name=name, config=config, seed=seed)
             )
-    return members
+    return runs
 
 
-def _check_forecast(forecast: Forecast, members: list[Member], source: str) -> None:
-    if len(members) == 1:
+def _check_forecast(forecast: Forecast, runs: list[RunSpec], source: str) -> None:
+    if len(runs) == 1:
         raise ProbekitError(f"{source}: forecast: it needs a study of many runs")
-    configs = dict.fromkeys(member.config for member in members)
+    configs = dict.fromkeys(spec.config for spec in runs)
     for group, names in forecast.hold_out.items():
         for name in set(names) - configs.keys():
             raise ProbekitError(
@@ -220,11 +220,11 @@ def load_recipe(
     changes = dict(overrides or {}) | ({} if model is None else {"model.ref": os.fspath(model)})
     with at(source):
         given = _changed(given, changes)
-    blocks = validated(Blocks, given, source)
-    if model is not None and blocks.study is not None:
+    settings = validated(RecipeSettings, given, source)
+    if model is not None and settings.study is not None:
         raise ProbekitError(f"{source} is a study, so --model can't name its runs; set study.runs")
     label = Path(source).stem + ("" if model is None else f"-{Path(model).absolute().name}")
-    members = _members(blocks, source)
-    if blocks.forecast is not None:
-        _check_forecast(blocks.forecast, members, source)
-    return Recipe(source, label, blocks, members)
+    runs = _run_specs(settings, source)
+    if settings.forecast is not None:
+        _check_forecast(settings.forecast, runs, source)
+    return Recipe(source, label, settings, runs)

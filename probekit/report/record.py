@@ -11,8 +11,8 @@ import pandas as pd
 from probekit.stats.settings import Analysis
 
 if TYPE_CHECKING:
+    from probekit.config.recipe import Recipe
     from probekit.measure.measuring import Measured
-    from probekit.recipe import Recipe
 
 FORMAT = 1
 STATISTICS = ("probekit-emergence", "numpy", "pandas", "scipy")
@@ -31,7 +31,7 @@ def record_of(recipe: "Recipe", runs: Sequence["Measured"], device: object) -> d
         "device": str(device),
         "versions": _versions(*STATISTICS, *MODELS),
     }
-    if recipe.blocks.study is None:
+    if recipe.settings.study is None:
         return shared | runs[0].record
     return shared | {"runs": {each.name: each.record for each in runs}}
 

@@ -1,5 +1,7 @@
-"""A note in the store that lets a finished command, given again, skip what it would only repeat.
+"""Whether a finished command's results are still fresh, so that it need not run again.
 
+A stamp is the sizes and times of some files, which tells that they changed without reading them.
+A receipt is the note that a finished command leaves: the stamps of its inputs and of its results.
 Nothing here imports torch or pandas, which would take longer than all the rest.
 """
 
@@ -10,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from probekit.files import write_atomically
-from probekit.stamps import CannotTell, stamp_of
+from probekit.files import PathLike, write_atomically
 from probekit.store import digest
 
 RECEIPT_FILE = "store/receipt.json"
@@ -44,7 +45,7 @@ def _stamp_of_saes(stage: Path) -> list[int]:
 
 def state_of(folder: Path, files: Iterable[str]) -> str:
     """Of the results, the SAEs that they point to, and the code that drew them."""
-    paths = [Path(__file__).parent, *(folder / name for name in files)]
+    paths = [Path(__file__).parents[1], *(folder / name for name in files)]
     return digest(list(map(stamp_of, paths)), _stamp_of_saes(folder / "store" / "saes"))
 
 
@@ -57,3 +58,31 @@ def receipt_in(folder: Path) -> Receipt | None:
         if is_whole and receipt.state == state_of(folder, receipt.files):
             return receipt
     return None
+
+
+MOST_FILES = 200_000
+
+
+class CannotTell(Exception):
+    """Only doing the work would show whether its inputs have changed."""
+
+
+def stamp_of(path: PathLike) -> list[object]:
+    """Of a file, or of all the files in a folder. Writing to any of them changes it."""
+    found: list[object] = []
+    waiting, folders = [Path(path).expanduser().absolute()], set()
+    while waiting:
+        each = waiting.pop()
+        try:
+            stat = each.stat()
+            if not each.is_dir():
+                found.append([str(each), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+            elif (place := (stat.st_dev, stat.st_ino)) not in folders:
+                folders.add(place)
+                found.append(str(each))
+                waiting += sorted(path for path in each.iterdir() if path.name != "__pycache__")
+        except OSError as error:
+            raise CannotTell from error
+        if len(found) + len(waiting) > MOST_FILES:
+            raise CannotTell
+    return found

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
+from probekit.config.settings import Settings
 from probekit.errors import ProbekitError
-from probekit.settings import Settings
 
 
 class Selection(Settings):

@@ -1,0 +1,1 @@
+"""Where work runs, and whether it must. Nothing here knows what a stage computes."""
