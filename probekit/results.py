@@ -15,11 +15,10 @@ import pandas as pd
 
 from probekit.errors import ProbekitError
 from probekit.execution.freshness import receipt_in
+from probekit.outputs import check_folder, csv_bytes, hashes_of, json_bytes, write_results
 from probekit.report.drawing import drawn_files, drawn_names, figures_of
 from probekit.report.forecast_wording import forecast_lines
-from probekit.report.ownership import hashes_of
 from probekit.report.page import PAGE_FILE, Sources, notebook_html
-from probekit.report.publish import check_folder, csv_bytes, json_bytes, publish
 from probekit.report.summary import runs_table, signals_table, summary_of
 from probekit.report.wording import plain_summary
 from probekit.stats.findings import Findings
@@ -65,7 +64,7 @@ class BaseResult(ABC):
         content, receipt = digest(json.dumps(record), hashes_of(tables)), receipt_in(self.folder)
         if receipt is None or receipt.content != content:
             drawn = drawn_files(self._sources._replace(record=record), self.figures)
-            receipt = publish(self.folder, tables | drawn, dict(record))
+            receipt = write_results(self.folder, tables | drawn, dict(record))
         receipt._replace(content=content, stamp=stamp, summary=repr(self)).leave(self.folder)
 
     def _repr_html_(self) -> str:

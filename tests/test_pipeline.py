@@ -9,7 +9,7 @@ import probekit
 from probekit import ProbekitError
 from probekit.commands.dry_run import estimate_recipe
 from probekit.config.recipe import load_recipe
-from probekit.report.publish import csv_bytes
+from probekit.outputs import csv_bytes
 from probekit.sae.model import SAE
 
 

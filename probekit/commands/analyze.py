@@ -10,8 +10,7 @@ from probekit.curves.reading import Source, read_curves
 from probekit.curves.side_by_side import run_in_name
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
-from probekit.report.ownership import check_not_read
-from probekit.report.publish import check_folder, csv_bytes
+from probekit.outputs import check_folder, check_not_read, csv_bytes
 from probekit.report.record import analysis_record
 from probekit.results import ALWAYS_WRITTEN, Result
 from probekit.stats.findings import find

@@ -15,7 +15,7 @@ from probekit.execution.progress import Progress
 from probekit.files import PathLike, write_atomically
 from probekit.measure.opening import open_run
 from probekit.measure.placing import offered_signals
-from probekit.report.publish import json_bytes
+from probekit.outputs import json_bytes
 from probekit.store import Store
 
 SCHEMA_FILE = "probekit.config.schema.json"

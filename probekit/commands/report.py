@@ -13,10 +13,9 @@ from probekit.curves.formats.results import TABLE
 from probekit.curves.reading import read_curves
 from probekit.errors import ProbekitError, blaming
 from probekit.files import PathLike
+from probekit.outputs import RECORD_FILE, write_results
 from probekit.report.drawing import drawn_files, figures_of
-from probekit.report.ownership import RECORD_FILE
 from probekit.report.page import PAGE_FILE, Sources
-from probekit.report.publish import publish
 from probekit.stats.findings import Findings, LeftOut, find
 from probekit.stats.settings import Analysis
 
@@ -69,5 +68,5 @@ def redraw(folder: PathLike, *, examples: bool = True) -> Path:
         record = _read(folder / RECORD_FILE)
         sources = _sources(folder, record, examples)
         drawn = drawn_files(sources, figures_of(sources))
-    publish(folder, drawn, record, keeping=record["files"])
+    write_results(folder, drawn, record, keeping=record["files"])
     return folder / PAGE_FILE

@@ -15,15 +15,14 @@ from probekit.errors import ProbekitError, printable
 from probekit.files import PathLike
 from probekit.forecast.forecaster import COLUMNS, Forecaster, as_forecaster
 from probekit.forecast.status import status_line
-from probekit.report.ownership import Ledger, check_not_read, hashes_of
-from probekit.report.publish import csv_bytes
+from probekit.outputs import Manifest, check_not_read, csv_bytes, hashes_of
 from probekit.stats.findings import MetricsTable
 from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
 from probekit.steps import step_in
 from probekit.store import Store, digest
 from probekit.usercode import load_function
 
-FORECASTS_FILE, LEDGER_FILE = "forecasts.csv", "store/watched"
+FORECASTS_FILE, MANIFEST_FILE = "forecasts.csv", "store/watched"
 # The recipe of a study serves for one run too.
 ALONE: dict[str, Any] = {"study": None, "forecast": None}
 
@@ -49,16 +48,16 @@ def _state_of(path: Path, out: Path) -> str:
     return digest(sorted(found))
 
 
-def _ledger(out: Path) -> Ledger:
+def _manifest(out: Path) -> Manifest:
     """Raises unless the forecasts' file is free, or is as an earlier `watch` left it."""
-    ledger, file = Ledger(out, LEDGER_FILE), out / FORECASTS_FILE
-    # Release 0.3.0 left the ledger empty. Then, or if it is damaged, the header has to do.
-    if ledger.path.exists() and not ledger.known and file.is_file():
+    manifest, file = Manifest(out, MANIFEST_FILE), out / FORECASTS_FILE
+    # Release 0.3.0 left the manifest empty. Then, or if it is damaged, the header has to do.
+    if manifest.path.exists() and not manifest.known and file.is_file():
         content = file.read_bytes()
         if content.startswith(f"{','.join(COLUMNS)}\n".encode()):
-            ledger.known |= hashes_of({FORECASTS_FILE: content}).items()
-    ledger.check([FORECASTS_FILE])
-    return ledger
+            manifest.known |= hashes_of({FORECASTS_FILE: content}).items()
+    manifest.check([FORECASTS_FILE])
+    return manifest
 
 
 def _has_checkpoints(path: Path) -> bool:
@@ -135,7 +134,7 @@ def watch(
     path = Path(path).expanduser()
     folder = Path(out or f"runs/watch-{path.resolve().name}").expanduser().resolve()
     check_not_read([folder / FORECASTS_FILE], [path])
-    _ledger(folder)
+    _manifest(folder)
     if recipe is not None:
         load_recipe(recipe, path, ALONE | dict(overrides or {}))
     state = message = None
@@ -157,7 +156,7 @@ def watch(
                     raise
                 lines = [f"Waiting: {error}"]
             else:
-                _ledger(folder).write({FORECASTS_FILE: csv_bytes(forecasts)})
+                _manifest(folder).write({FORECASTS_FILE: csv_bytes(forecasts)})
             if (text := printable("\n".join(lines))) != message:
                 message = text
                 yield Update(text, forecasts)

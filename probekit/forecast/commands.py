@@ -10,8 +10,7 @@ from probekit.config.settings import validated
 from probekit.curves.reading import Source, read_curves
 from probekit.errors import at
 from probekit.files import PathLike
-from probekit.report.ownership import RECORD_FILE
-from probekit.report.publish import check_folder
+from probekit.outputs import RECORD_FILE, check_folder
 from probekit.report.record import evaluation_record
 from probekit.results import EVALUATION_FILES, Evaluation
 from probekit.stats.settings import Analysis, CapabilityKind

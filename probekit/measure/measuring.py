@@ -13,7 +13,7 @@ from probekit.cluster.pool import Cluster
 from probekit.config.recipe import Recipe, RunSpec
 from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.execution.progress import Progress
-from probekit.report.ownership import RECORD_FILE
+from probekit.outputs import RECORD_FILE
 from probekit.signals import SIGNALS, measure_of
 from probekit.stats.findings import LeftOut, MetricsTable
 from probekit.stats.settings import COLUMNS

@@ -1,22 +1,33 @@
-"""Which files in an output folder are probekit's to replace: those that it wrote, unedited."""
+"""Writing the output folder, without ever replacing a file of the user's.
+
+probekit may replace only what it wrote and what has not changed since. It knows those files by
+their hashes, which are in `record.json` and in a manifest in the store.
+"""
 
 import hashlib
+import io
 import itertools
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import pyarrow
+import pyarrow.csv
+from filelock import FileLock
+
 from probekit.errors import ProbekitError
-from probekit.execution.freshness import RECEIPT_FILE
+from probekit.execution.freshness import RECEIPT_FILE, Receipt, state_of
 from probekit.files import not_ours, write_atomically
 from probekit.store import digest, file_digest
 
 RECORD_FILE, HASHES_KEY = "record.json", "files_sha256"
-LEDGER_FILE = "store/written.json"
+MANIFEST_FILE = "store/written.json"
 EDITED_AFTER_NS = 10**8
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def hashes_of(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -35,10 +46,10 @@ def record_in(folder: Path) -> dict[str, Any]:
     raise not_ours(path)
 
 
-class Ledger:
+class Manifest:
     """The hashes of what a command wrote. It is added to first, so a kill disowns no file."""
 
-    def __init__(self, folder: Path, name: str = LEDGER_FILE) -> None:
+    def __init__(self, folder: Path, name: str = MANIFEST_FILE) -> None:
         self.folder, self.path, self.known = folder, folder / name, set[tuple[str, str]]()
         with suppress(OSError, ValueError, TypeError):
             checksum, pairs = json.loads(self.path.read_bytes())
@@ -91,20 +102,20 @@ def _unedited(folder: Path, names: list[str]) -> list[str]:
     return list(earlier if is_original and 2 * len(earlier) > len(times) else times)
 
 
-def ledger_of(folder: Path) -> Ledger:
+def manifest_of(folder: Path) -> Manifest:
     """With all that the record lists, since a folder may be passed on without its store."""
-    ledger, record = Ledger(folder), record_in(folder)
-    if not (record or ledger.path.exists()):
-        ledger.check([RECEIPT_FILE])
+    manifest, record = Manifest(folder), record_in(folder)
+    if not (record or manifest.path.exists()):
+        manifest.check([RECEIPT_FILE])
     if not record:
-        return ledger
+        return manifest
     hashes = record.get(HASHES_KEY)
     if not isinstance(hashes, dict):
         hashes = {name: file_digest(folder / name) for name in _unedited(folder, record["files"])}
-    if not isinstance(record.get(HASHES_KEY), dict) or RECORD_FILE not in dict(ledger.known):
+    if not isinstance(record.get(HASHES_KEY), dict) or RECORD_FILE not in dict(manifest.known):
         hashes = hashes | {RECORD_FILE: file_digest(folder / RECORD_FILE)}
-    ledger.known |= hashes.items()
-    return ledger
+    manifest.known |= hashes.items()
+    return manifest
 
 
 def check_not_read(paths: Iterable[Path], inputs: Iterable[object]) -> None:
@@ -116,3 +127,69 @@ def check_not_read(paths: Iterable[Path], inputs: Iterable[object]) -> None:
                 f'"{path}" is this command\'s input, and its results would replace it; '
                 "choose another --out"
             )
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / "store" / ".results.lock")
+
+
+def check_folder(
+    folder: Path, kind: str, patterns: Iterable[str], inputs: Iterable[object] = ()
+) -> None:
+    """Before any long work: refuses a folder where results would replace someone's own files.
+
+    Nor may one kind of result replace another: `kind` is the key that marks its record.
+    `patterns` are the names that may be written, and `inputs` the files that are read.
+    """
+    # Another run may be halfway through its writing. Where there is none, nothing is made.
+    with _lock(folder) if Path(_lock(folder).lock_file).exists() else nullcontext():
+        if (record := record_in(folder)) and kind not in record:
+            raise ProbekitError(f"{folder} holds another command's results; choose another --out")
+        names = [RECORD_FILE]
+        for pattern in patterns:
+            found = (path.relative_to(folder).as_posix() for path in folder.glob(pattern))
+            names += sorted(found) if "*" in pattern else [pattern]
+        check_not_read((folder / name for name in (*names, *record.get("files", ()))), inputs)
+        manifest_of(folder).check(names)
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """Missing values are empty cells. A name can't become a spreadsheet formula."""
+    columns, quoted = {}, False
+    for name, column in table.items():
+        if column.dtype.kind in "biuf":
+            columns[str(name)] = pyarrow.array(column, from_pandas=True)
+            continue
+        codes, texts = pd.factorize(column)
+        safe = [f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in map(str, texts)]
+        quoted |= any(mark in text for text in safe for mark in ',"\r\n')
+        columns[str(name)] = pyarrow.array(safe, pyarrow.string()).take(
+            pyarrow.array(codes, mask=codes < 0)
+        )
+    content = io.BytesIO()
+    content.write(f"{','.join(columns)}\n".encode())
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, quoting_style="needed" if quoted else "none"
+    )
+    pyarrow.csv.write_csv(pyarrow.table(columns), content, options)
+    return content.getvalue()
+
+
+def json_bytes(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def write_results(
+    folder: Path, files: dict[str, bytes], record: dict[str, Any], keeping: Collection[str] = ()
+) -> Receipt:
+    """Writes `files`, then the record. Removes the last result's files that are stale."""
+    with _lock(folder):
+        manifest = manifest_of(folder)
+        kept = {name: sha256 for name, sha256 in sorted(manifest.known) if name in keeping}
+        kept |= {name: file_digest(folder / name) for name in keeping if manifest.owns(name)}
+        names = list(dict.fromkeys([*keeping, *files]))
+        listed = {"files": names, HASHES_KEY: kept | hashes_of(files)}
+        files = files | {RECORD_FILE: json_bytes(record | listed)}
+        stale = dict(manifest.known).keys() - {*files, *keeping}
+        manifest.write(files, removing=stale)
+        return Receipt(list(files), state_of(folder, files))
