@@ -28,7 +28,8 @@ from probekit.measure.opening import open_run
 from probekit.measure.probing import SaeIndex
 from probekit.report.record import record_of
 from probekit.results import Evaluation, RunResult, check_folder_for
-from probekit.stats.findings import MetricsTable, find
+from probekit.stats.findings import find
+from probekit.stats.table import MetricsTable
 from probekit.store import Store
 
 

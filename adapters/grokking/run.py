@@ -11,7 +11,7 @@ from probekit.adapter import Batch, Checkpoint, Inputs, Model, OwnSignal, Pendin
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.execution.progress import Progress
 from probekit.hooks import Tap, log_odds, read_gradients, read_sites
-from probekit.stats.settings import CapabilityKind
+from probekit.stats.schema import CapabilityKind
 from probekit.store import Store, tensor_digest
 
 from ..resuming import training_lock

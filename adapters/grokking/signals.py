@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from probekit.adapter import OwnSignal
-from probekit.stats.settings import HINDSIGHT_PROBE, SPECTRUM_PROBE
+from probekit.stats.schema import HINDSIGHT_PROBE, SPECTRUM_PROBE
 
 from .circuit import measure as measure_circuit
 from .fourier import OPERATIONS, Circuit, cyclic_order, frequency_norms, gini, key_frequencies

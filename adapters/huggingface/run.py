@@ -9,7 +9,7 @@ import torch
 
 from probekit.adapter import Checkpoint, Inputs, Pending, Run
 from probekit.execution.progress import Progress
-from probekit.stats.settings import CapabilityKind
+from probekit.stats.schema import CapabilityKind
 from probekit.store import Store
 
 from ..language.corpus import Corpus

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probekit.adapter import Inputs
 from probekit.errors import ProbekitError, at
-from probekit.stats.settings import CapabilityKind
+from probekit.stats.schema import CapabilityKind
 from probekit.store import digest, tensor_digest
 
 from .batches import by_length, padded

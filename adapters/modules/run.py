@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from probekit.adapter import Checkpoint, Inputs, Model, Run
 from probekit.errors import ProbekitError, at, blaming
 from probekit.execution.progress import Progress
-from probekit.stats.settings import CapabilityKind
+from probekit.stats.schema import CapabilityKind
 from probekit.store import tensor_digest
 from probekit.usercode import load_function
 

@@ -14,8 +14,8 @@ from probekit.outputs import check_folder, check_not_read, csv_bytes
 from probekit.report.record import analysis_record
 from probekit.results import ALWAYS_WRITTEN, Result
 from probekit.stats.findings import find
+from probekit.stats.schema import resolve
 from probekit.stats.settings import Analysis
-from probekit.stats.table import resolve
 
 
 def analyze(

@@ -16,8 +16,9 @@ from probekit.files import PathLike
 from probekit.outputs import RECORD_FILE, write_results
 from probekit.report.drawing import drawn_files, figures_of
 from probekit.report.page import PAGE_FILE, Sources
-from probekit.stats.findings import Findings, LeftOut, find
+from probekit.stats.findings import Findings, find
 from probekit.stats.settings import Analysis
+from probekit.stats.table import LeftOut
 
 STORY_SUFFIX = ".story.json"
 

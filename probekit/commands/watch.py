@@ -16,8 +16,8 @@ from probekit.files import PathLike
 from probekit.forecast.forecaster import COLUMNS, Forecaster, as_forecaster
 from probekit.forecast.status import status_line
 from probekit.outputs import Manifest, check_not_read, csv_bytes, hashes_of
-from probekit.stats.findings import MetricsTable
-from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
+from probekit.stats.table import MetricsTable
 from probekit.steps import step_in
 from probekit.store import Store, digest
 from probekit.usercode import load_function

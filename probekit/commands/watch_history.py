@@ -13,7 +13,8 @@ from probekit.errors import ProbekitError
 from probekit.files import write_atomically
 from probekit.measure.measuring import Measured
 from probekit.measure.sketches import are_unrelated, read_sketch
-from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE, rates_among
+from probekit.stats.table import names_in
 from probekit.store import Entry, digest
 
 KEYS = ["step", "probe", "seed", "metric"]
@@ -44,7 +45,8 @@ def _agreement(earlier: pd.DataFrame, now: pd.DataFrame) -> dict[int, bool]:
     """By each step that both have: whether all that depends on that step alone is the same."""
     both = earlier.merge(now, on=KEYS)
     is_own = both["probe"].isin([MODEL_PROBE, PLAIN_PROBE])
-    both = both[is_own & np.array([not m.startswith("rate_") for m in both["metric"]], bool)]
+    rates = [name.metric for name in rates_among(names_in(both))]
+    both = both[is_own & ~both["metric"].isin(rates)]
     same = both.assign(same=np.isclose(both["value_x"], both["value_y"], TOLERANCE))
     return dict(same.groupby("step")["same"].all())
 

@@ -18,8 +18,8 @@ from probekit.forecast.forecaster import Forecaster, as_forecaster
 from probekit.forecast.status import latest_forecast
 from probekit.hooks import evaluating
 from probekit.signals.weight_norm import norm_of
-from probekit.stats.settings import PLAIN_PROBE
-from probekit.stats.table import Name, Trace
+from probekit.stats.schema import PLAIN_PROBE, Name
+from probekit.stats.table import Trace
 
 from .sharded_norm import Meeting, is_sharded
 

@@ -22,7 +22,8 @@ from probekit.execution.freshness import CannotTell, stamp_of
 from probekit.files import PathLike
 from probekit.sae.settings import Pretrained
 from probekit.signals import DEFAULT, SignalNames
-from probekit.stats.settings import RESERVED_PROBES, Analysis, Forecast
+from probekit.stats.schema import RESERVED_PROBES
+from probekit.stats.settings import Analysis, Forecast
 from probekit.store import digest
 from probekit.usercode import hash_unrun
 

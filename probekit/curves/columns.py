@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from probekit.stats.kinds import SPLIT_WORDS
-from probekit.stats.table import words_of
+from probekit.stats.schema import words_of
 
 # In order of trust. W&B's `Step` and `_step` count its own calls, so a trainer's step comes first.
 STEP_NAMES = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from probekit.errors import listed
 from probekit.stats.configurations import is_hyperparameter
-from probekit.stats.table import words_of
+from probekit.stats.schema import words_of
 
 from .log import Logged, Part, Remarks
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from probekit.errors import ProbekitError, at
 from probekit.files import PathLike
-from probekit.stats.findings import MetricsTable
+from probekit.stats.table import MetricsTable
 
 from .formats import FORMATS, Format, results
 from .frames import read_frame

@@ -13,7 +13,7 @@ import numpy as np
 
 from probekit.errors import ProbekitError
 from probekit.stats.kinds import SPLIT_WORDS
-from probekit.stats.table import words_of
+from probekit.stats.schema import words_of
 from probekit.steps import series_of, step_in
 
 from .columns import SPLIT

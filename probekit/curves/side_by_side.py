@@ -3,7 +3,7 @@
 import re
 
 from probekit.stats.kinds import ACCURACY_WORDS, is_named_loss
-from probekit.stats.table import words_of
+from probekit.stats.schema import words_of
 
 from .columns import COUNTER_RANK, WANDB_BAND, step_rank, why_no_signal
 

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from probekit.errors import ProbekitError, at, listed
-from probekit.stats.findings import MetricsTable
 from probekit.stats.kinds import is_loss
-from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
-from probekit.stats.table import Values
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
+from probekit.stats.table import MetricsTable, Values
 
 from .columns import why_no_signal
 from .divergence import diverged_at

@@ -13,8 +13,8 @@ from probekit.files import PathLike
 from probekit.outputs import RECORD_FILE, check_folder
 from probekit.report.record import evaluation_record
 from probekit.results import EVALUATION_FILES, Evaluation
-from probekit.stats.settings import Analysis, CapabilityKind
-from probekit.stats.table import resolve
+from probekit.stats.schema import CapabilityKind, resolve
+from probekit.stats.settings import Analysis
 
 from .fitting import fit_table
 from .forecaster import Forecaster, as_forecaster, check_replaceable

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
-from probekit.stats.findings import MetricsTable, Question, question_of
+from probekit.stats.findings import Emergence, emergence_of
 from probekit.stats.kinds import unit_of
 from probekit.stats.outcomes import Outcome, curves_of, rising_levels
-from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE, SAMPLE_METRICS, Analysis
-from probekit.stats.table import Name, Traces, Values
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE, Name
+from probekit.stats.settings import Analysis
+from probekit.stats.table import MetricsTable, Traces, Values
 
 from .censored import CLEAR_GAIN, FOLDS, Sample, fit_regression, gain_of, select_signals
 from .forecaster import COVERAGE, MOST_LOOKS, Calibration, Forecaster, belief_of, scale_of
@@ -76,27 +77,27 @@ def conformal_quantile(scores: Values, share: float) -> float | None:
 class Study:
     """The runs to fit on, at the looks to fit at."""
 
-    def __init__(self, metrics: MetricsTable, question: Question, signals: list[Name]) -> None:
-        self.outcomes = [o for o in question.outcomes if o.time > o.start]
+    def __init__(self, metrics: MetricsTable, emergence: Emergence, signals: list[Name]) -> None:
+        self.outcomes = [o for o in emergence.outcomes if o.time > o.start]
         self.runs = [dict(metrics.runs[outcome.run]) for outcome in self.outcomes]
         events = sum(outcome.emerged for outcome in self.outcomes)
         if len(self.runs) < FEWEST_RUNS or events < FEWEST_EVENTS:
             raise ProbekitError(
                 f"a forecaster needs at least {FEWEST_RUNS} runs, {FEWEST_EVENTS} of them with an "
                 f"event; this study has {len(self.runs)}, and {events} with an event in "
-                f"{question.target}"
+                f"{emergence.target}"
             )
-        target = question.target
-        self.unit = unit_of([traces[target].mean for traces in self.runs], question.kind)
+        target = emergence.target
+        self.unit = unit_of([traces[target].mean for traces in self.runs], emergence.kind)
         for traces in self.runs:
             traces[target] = traces[target]._replace(mean=traces[target].mean / self.unit)
         others = [
             name
             for name in metrics.names
-            if name.probe == MODEL_PROBE and name not in question.scores
+            if name.probe == MODEL_PROBE and name not in emergence.scores
         ]
         present = {name for traces in self.runs for name in traces}
-        scores = [name for name in (*question.scores, *others) if name in present][:MOST_SCORES]
+        scores = [name for name in (*emergence.scores, *others) if name in present][:MOST_SCORES]
         signals = [name for name in signals if name in present]
         self.curves: list[Curve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
         self.scores = tuple(range(len(scores)))
@@ -223,9 +224,11 @@ def _alarm(
     return max(0.0, bar) if bar is not None else max([CAUTIOUS_LOG_ODDS, *peaks]), len(peaks)
 
 
-def _wanted_signals(question: Question, patterns: list[str] | None) -> list[Name]:
+def _wanted_signals(
+    metrics: MetricsTable, emergence: Emergence, patterns: list[str] | None
+) -> list[Name]:
     # A trend is read off every curve anyway.
-    names = [name for name in question.signals if not name.metric.startswith("rate_")]
+    names = [name for name in emergence.signals if name not in metrics.rates]
     for pattern in patterns or ():
         if not any(fnmatch(str(name), pattern) for name in names):
             raise ProbekitError(f'no signal "{pattern}"; {suggestion(pattern, map(str, names))}')
@@ -237,25 +240,25 @@ def _wanted_signals(question: Question, patterns: list[str] | None) -> list[Name
     return names
 
 
-def _comparisons(study: Study) -> dict[str, Candidate]:
+def _comparisons(study: Study, sample_metrics: set[Name]) -> dict[str, Candidate]:
     baselines = study.best((), with_configs=False), study.best(()), study.best(study.scores)
     found = dict(zip(BASELINES, baselines, strict=True))
     names = {place: study.curves[place].name for place in study.signals}
     if norm := tuple(place for place, name in names.items() if name.metric == "weight_norm"):
         found["weight_norm"] = study.best(norm)
     plain = tuple(
-        p for p, name in names.items() if name.probe == PLAIN_PROBE or name.metric in SAMPLE_METRICS
+        p for p, name in names.items() if name.probe == PLAIN_PROBE or name in sample_metrics
     )
     if 0 < len(plain) < len(names):
         found["without_saes"] = study.best((*study.scores, *plain))
     return found
 
 
-def _rising(study: Study, question: Question, sign: int) -> dict[str, float]:
-    scores = {o.run: t[question.target] for o, t in zip(study.outcomes, study.runs, strict=True)}
-    events = {run: by_rule["threshold"] for run, by_rule in question.events.items()}
+def _rising(study: Study, emergence: Emergence, sign: int) -> dict[str, float]:
+    scores = {o.run: t[emergence.target] for o, t in zip(study.outcomes, study.runs, strict=True)}
+    events = {run: by_rule["threshold"] for run, by_rule in emergence.events.items()}
     levels = rising_levels(
-        curves_of(scores, question.kind), events, {o.run: o.config for o in study.outcomes}
+        curves_of(scores, emergence.kind), events, {o.run: o.config for o in study.outcomes}
     )
     return {config: sign * level for config, level in levels.items()}
 
@@ -265,13 +268,13 @@ def fit_table(
 ) -> Forecaster:
     # Training often stops as soon as it succeeds, so one checkpoint past the level is an event.
     rule = settings.threshold.model_copy(update={"hold": 1})
-    question = question_of(
+    emergence = emergence_of(
         metrics, settings.model_copy(update={"rule": "threshold", "threshold": rule})
     )
-    if question is None:
+    if emergence is None:
         raise ProbekitError("name the capability to forecast")
-    study = Study(metrics, question, _wanted_signals(question, patterns))
-    comparisons = _comparisons(study)
+    study = Study(metrics, emergence, _wanted_signals(metrics, emergence, patterns))
+    comparisons = _comparisons(study, metrics.sample_metrics)
     chosen = baseline = min((comparisons[name] for name in BASELINES), key=_error)
     if study.signals:
         rivals = [
@@ -288,19 +291,21 @@ def fit_table(
     model, *others = (
         study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())
     )
-    sign = -1 if question.kind == "loss" else 1
+    sign = -1 if emergence.kind == "loss" else 1
     calibration = _calibration(study, chosen)
-    rising = _rising(study, question, sign)
+    rising = _rising(study, emergence, sign)
     alarm, controls = _alarm(study, chosen, calibration, sign, rising)
     configs = list(dict.fromkeys(outcome.config for outcome in study.outcomes))
     events = {c: [o.time for o in study.outcomes if o.emerged and o.config == c] for c in configs}
     level = next(
-        by["threshold"].level for by in question.events.values() if by["threshold"].step is not None
+        by["threshold"].level
+        for by in emergence.events.values()
+        if by["threshold"].step is not None
     )
     marks = Counter(m for traces in study.runs for m in fingerprints(traces, study.curves, model))
     return Forecaster(
         unit=study.unit,
-        kind=question.kind,
+        kind=emergence.kind,
         level=(level or 0) / study.unit,
         rising=rising,
         budget=study.budget,

@@ -15,8 +15,8 @@ from probekit.config.settings import Settings, validated
 from probekit.errors import ProbekitError, at, blaming, suggestion
 from probekit.files import PathLike, not_ours, write_atomically
 from probekit.stats.kinds import is_in_percent
-from probekit.stats.settings import CapabilityKind
-from probekit.stats.table import Name, Steps, Trace, Traces, Values
+from probekit.stats.schema import CapabilityKind, Name
+from probekit.stats.table import Steps, Trace, Traces, Values
 from probekit.store import digest
 
 from .inputs import Curve, Rows, rows_of

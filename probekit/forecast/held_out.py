@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from probekit.errors import at
-from probekit.stats.findings import MetricsTable
 from probekit.stats.settings import Analysis, Forecast
+from probekit.stats.table import MetricsTable
 
 from .fitting import fit_table
 from .forecaster import Forecaster

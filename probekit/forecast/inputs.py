@@ -8,7 +8,8 @@ from pydantic import NonNegativeFloat
 from probekit.config.settings import Settings
 from probekit.stats.history import readings
 from probekit.stats.kinds import is_named_loss
-from probekit.stats.table import Name, Traces, Values
+from probekit.stats.schema import Name
+from probekit.stats.table import Traces, Values
 
 READINGS = ("level", "trend", "recent_trend")
 LEVEL_SHARE, RECENT_SHARE = 0.05, 0.15

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from probekit.stats.table import Name, words_of
+from probekit.stats.schema import Name, words_of
 
 SEPARATOR = re.compile(r"(?<=[^\W_])(?:[\s_/.:]+|-)(?=[^\W_])")
 

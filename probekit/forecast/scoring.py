@@ -9,10 +9,9 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from probekit.errors import ProbekitError, at
-from probekit.stats.findings import MetricsTable
 from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
 from probekit.stats.settings import HEADLINE_SHARE, SCORED_SHARES, Analysis, Threshold
-from probekit.stats.table import Traces
+from probekit.stats.table import MetricsTable, Traces
 
 from .fitting import BASELINES, fingerprints, is_control
 from .forecaster import Forecaster, stacked

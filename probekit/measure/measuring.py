@@ -15,9 +15,8 @@ from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.execution.progress import Progress
 from probekit.outputs import RECORD_FILE
 from probekit.signals import SIGNALS, measure_of
-from probekit.stats.findings import LeftOut, MetricsTable
-from probekit.stats.settings import COLUMNS
-from probekit.stats.table import Name, resolve
+from probekit.stats.schema import COLUMNS, Name, resolve
+from probekit.stats.table import LeftOut, MetricsTable
 from probekit.store import Entry, Store, tensor_digest
 
 from . import spreading

@@ -12,7 +12,7 @@ from probekit.curves.reading import read_curves
 from probekit.errors import Fault, ProbekitError, at
 from probekit.execution.device import choose_device
 from probekit.execution.progress import Progress
-from probekit.stats.findings import MetricsTable
+from probekit.stats.table import MetricsTable
 from probekit.store import Store
 
 from .placing import Placement, place

@@ -14,8 +14,7 @@ from probekit.errors import ProbekitError, at, suggestion
 from probekit.sae import lens
 from probekit.sae.settings import Pretrained, SaeLens
 from probekit.signals import ALL, SIGNALS
-from probekit.stats.settings import MODEL_PROBE
-from probekit.stats.table import Name, resolve
+from probekit.stats.schema import MODEL_PROBE, Name, resolve
 from probekit.usercode import UserFunction, load_function
 
 from .samples import most_samples

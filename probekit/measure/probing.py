@@ -21,7 +21,7 @@ from probekit.sae.quality import quality
 from probekit.sae.settings import Pretrained, Relu, SaeLens, TopK
 from probekit.sae.training import train
 from probekit.signals.features import Features
-from probekit.stats.settings import GAUSSIAN, SHUFFLE
+from probekit.stats.schema import GAUSSIAN, SHUFFLE
 
 from .jobs import Job, Work
 from .placing import Placed

@@ -10,7 +10,7 @@ from probekit.adapter import Checkpoint, Model, OwnSignal, Run
 from probekit.config.probe import Capture
 from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.signals import SIGNALS, measure_of
-from probekit.stats.settings import MODEL_PROBE, PLAIN_PROBE
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
 from probekit.store import Entry, Store, tensor_digest
 from probekit.usercode import UserFunction
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from probekit.stats.findings import Findings
-from probekit.stats.settings import SHUFFLE
+from probekit.stats.schema import SHUFFLE
 from probekit.stats.verdict import SignalTest
 
 from .wording import (
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 def _headline(findings: Findings) -> str:
-    target = findings.question.target if findings.question else "The capability"
+    target = findings.emergence.target if findings.emergence else "The capability"
     if findings.verdict == "no_emergence":
         return f"{target} did not emerge"
     if findings.test is None:
@@ -71,13 +71,13 @@ def _leader(each: SignalTest, is_study: bool) -> str:
 def _next_step(findings: Findings) -> str:
     if findings.metrics.is_one_checkpoint:
         return "Point it at a series: probekit run checkpoints --model REF"
-    if findings.question is None:
+    if findings.emergence is None:
         return "Give the run a capability: a logged curve in model.curve, or a function in signals."
     if findings.test is None:
         return "Follow training for longer, from before the rise, or choose another capability."
     if findings.verdict == "predictive" and findings.test == "many_runs":
         return (
-            f"Fit a forecaster: probekit forecast fit STUDY --target {findings.question.target} "
+            f"Fit a forecaster: probekit forecast fit STUDY --target {findings.emergence.target} "
             "--out forecaster.json"
         )
     if findings.verdict == "not_predictive" and findings.test == "many_runs":
@@ -109,7 +109,7 @@ def sae_warnings(findings: Findings) -> list[str]:
 def answer_of(findings: Findings, has_forecaster: bool = False) -> Answer:
     metrics, is_study = findings.metrics, findings.test == "many_runs"
     leaders = [each for each in strongest(findings) if each.verdict == "predictive"]
-    event = capability_lines(findings, findings.question) if findings.question else []
+    event = capability_lines(findings, findings.emergence) if findings.emergence else []
     faults = [
         f"Left out as faulty: {run}, step {step:,}: {reason}."
         for run, step, reason in metrics.faults

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from probekit.stats.findings import Findings
-from probekit.stats.table import Name
+from probekit.stats.schema import Name
 from probekit.stats.verdict import USEFUL_EFFECT, SignalTest
 
 from .layout import (

@@ -10,8 +10,7 @@ from matplotlib.text import Text
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import EXCLUDED_LOSS
-from probekit.stats.settings import PLAIN_PROBE
-from probekit.stats.table import Name
+from probekit.stats.schema import PLAIN_PROBE, Name
 
 from .effects import effects_figure, leadlag_heatmap
 from .progress_figure import progress_figure, spectra_figure
@@ -36,7 +35,7 @@ def _by_probe(findings: Findings) -> dict[str, list[Name]]:
             found.setdefault(name.probe, []).append(name)
 
     def rank(name: Name) -> tuple[bool, int]:
-        return name.metric.startswith("rate_"), place.get(name, len(place))
+        return name in findings.metrics.rates, place.get(name, len(place))
 
     probes = sorted(found, key=lambda probe: min(map(rank, found[probe])))[:MOST_PROBES]
     kept = {name for probe in probes for name in sorted(found[probe], key=rank)[:MOST_PANELS]}
@@ -47,7 +46,7 @@ def _by_probe(findings: Findings) -> dict[str, list[Name]]:
 
 def draw_figures(findings: Findings) -> dict[str, Figure]:
     """By file name."""
-    runs, question = findings.metrics.runs, findings.question
+    runs, emergence = findings.metrics.runs, findings.emergence
     timelines = run_timelines if len(runs) == 1 else study_timelines
     by_probe = _by_probe(findings)
     figures = {}
@@ -55,13 +54,13 @@ def draw_figures(findings: Findings) -> dict[str, Figure]:
         stem = re.sub(r"[^\w.-]", "_", probe).lstrip(".")[:100]
         heading = "signals" if probe == PLAIN_PROBE else f"probe {label(probe)}"
         figures[f"{stem}_timelines"] = timelines(findings, heading, names)
-        if question:
+        if emergence:
             title = heading[0].upper() + heading[1:]
-            figures[f"{stem}_leadlag"] = leadlag_heatmap(findings, title, names, question.target)
-    if question and not by_probe and findings.metrics.has_timeline(question.target):
+            figures[f"{stem}_leadlag"] = leadlag_heatmap(findings, title, names, emergence.target)
+    if emergence and not by_probe and findings.metrics.has_timeline(emergence.target):
         figures["capability"] = timelines(findings, "the capability", [])
-    if question and (tested := strongest(findings)):
-        figures["effects"] = effects_figure(tested[:MOST_EFFECTS], question.target)
+    if emergence and (tested := strongest(findings)):
+        figures["effects"] = effects_figure(tested[:MOST_EFFECTS], emergence.target)
     if len(runs) == 1:
         (traces,) = runs.values()
         if findings.metrics.has_timeline(EXCLUDED_LOSS):

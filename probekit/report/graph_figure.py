@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
-from probekit.stats.table import Name, Traces
+from probekit.stats.schema import Name
+from probekit.stats.table import Traces
 
 from .style import BLUE, SERIES, Figure, label, tidy
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import phases_of
-from probekit.stats.settings import CONTROLS, HINDSIGHT_PROBE, MODEL_PROBE
-from probekit.stats.table import Name, Trace, Traces
+from probekit.stats.schema import CONTROLS, HINDSIGHT_PROBE, MODEL_PROBE, Name
+from probekit.stats.table import Trace, Traces
 
 from .privacy import scrubbed
 from .spectra import spectra_of
@@ -40,7 +40,7 @@ def _curve(trace: Trace, most: int = MOST_POINTS) -> dict[str, Any]:
 def shown_names(findings: Findings) -> list[Name]:
     """The capability, the signals from the strongest, and then the curves that aren't tested."""
     metrics = findings.metrics
-    target = [findings.question.target] if findings.question else []
+    target = [findings.emergence.target] if findings.emergence else []
     signals = list(dict.fromkeys(e.name for e in (*strongest(findings), *findings.signal_tests)))
     others = [
         name
@@ -105,7 +105,7 @@ def findings_data(
 
     phases = phases_of(every[0][1]) if len(every) == 1 else None
     return {
-        "has_capability": findings.question is not None,
+        "has_capability": findings.emergence is not None,
         "signals": [
             scrubbed({"name": str(n), "probe": n.probe, "metric": n.metric})
             | curves(n)

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from probekit.stats.phases import phases_of
-from probekit.stats.settings import HINDSIGHT_PROBE, MODEL_PROBE, PLAIN_PROBE
-from probekit.stats.table import Name, Trace, Traces
+from probekit.stats.schema import HINDSIGHT_PROBE, MODEL_PROBE, PLAIN_PROBE, Name
+from probekit.stats.table import Trace, Traces
 
 from .layout import Panels
 from .style import BLUE, GREEN, ORANGE, VERMILION, Figure, tidy

@@ -2,8 +2,8 @@
 
 from itertools import count, takewhile
 
-from probekit.stats.settings import SPECTRUM_PROBE
-from probekit.stats.table import Name, Trace, Traces
+from probekit.stats.schema import SPECTRUM_PROBE, Name
+from probekit.stats.table import Trace, Traces
 
 TITLES = {
     "embed_norm": "Fourier norm of the embedding",

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from probekit.errors import printable
-from probekit.stats.settings import FLOOR, GAUSSIAN, SHUFFLE
+from probekit.stats.schema import FLOOR, GAUSSIAN, SHUFFLE
 
 # Okabe and Ito's colours, which stay apart with colour blindness.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"

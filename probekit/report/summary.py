@@ -10,7 +10,7 @@ import pandas as pd
 
 from probekit.stats.findings import Findings
 from probekit.stats.phases import phases_of
-from probekit.stats.table import Name
+from probekit.stats.schema import Name
 from probekit.stats.verdict import SignalTest
 
 from .wording import reason_for
@@ -76,7 +76,7 @@ def runs_table(findings: Findings) -> pd.DataFrame:
 
 
 def summary_of(findings: Findings) -> dict[str, Any]:
-    capability = findings.question and str(findings.question.target)
+    capability = findings.emergence and str(findings.emergence.target)
     phases = {
         run: found._asdict()
         for run, traces in findings.metrics.runs.items()
@@ -89,7 +89,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
             for run, by_rule in findings.events.items()
             for rule, event in by_rule.items()
         ],
-        "kind": findings.question and findings.question.kind,
+        "kind": findings.emergence and findings.emergence.kind,
         "verdict": findings.verdict,
         "reason": reason_for(findings),
         "test": findings.test,
@@ -98,5 +98,5 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "notes": list(findings.metrics.notes),
         "standard_errors": dict(findings.metrics.standard_errors),
         "untested": findings.untested,
-        "copies": findings.question.copies if findings.question else {},
+        "copies": findings.emergence.copies if findings.emergence else {},
     } | ({"phases": phases} if phases else {})

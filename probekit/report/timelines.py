@@ -9,9 +9,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
-from probekit.stats.aggregate import Z_95
 from probekit.stats.findings import Findings
-from probekit.stats.table import Name, Traces
+from probekit.stats.schema import Name
+from probekit.stats.table import Z_95, Traces
 
 from .layout import COLOUR_BAR, Panels, colour_bar
 from .style import LEGEND, SERIES, VERMILION, Figure, label, short_numbers
@@ -55,7 +55,7 @@ def _signal_panel(axes: Axes, traces: Traces, name: Name) -> None:
 
 
 def _titles(findings: Findings, names: list[Name]) -> list[Name]:
-    return [findings.question.target, *names] if findings.question else names
+    return [findings.emergence.target, *names] if findings.emergence else names
 
 
 def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure:

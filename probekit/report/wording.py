@@ -8,12 +8,11 @@ import numpy as np
 
 from probekit.errors import listed, printable
 from probekit.stats.events import Event
-from probekit.stats.findings import Findings, Question
+from probekit.stats.findings import Emergence, Findings
 from probekit.stats.kinds import is_named_falling
 from probekit.stats.leadlag import PAPERS_BAR
 from probekit.stats.phases import Phases, phases_of
-from probekit.stats.settings import GAUSSIAN, SHUFFLE
-from probekit.stats.table import Name
+from probekit.stats.schema import GAUSSIAN, SHUFFLE, Name
 from probekit.stats.verdict import SignalTest
 
 LISTED = 8
@@ -35,7 +34,7 @@ def strongest(findings: Findings) -> list[SignalTest]:
 def _untested_reason(findings: Findings) -> str:
     if findings.metrics.is_one_checkpoint:
         return "With one checkpoint, emergence can't be judged."
-    if findings.question is None:
+    if findings.emergence is None:
         return (
             "This model has no measured capability, so emergence can't be judged. Give it a "
             "logged curve or a function, and name that in analysis.capability."
@@ -75,7 +74,7 @@ def _what_would_settle(findings: Findings, undecided: list[SignalTest]) -> str:
 
 
 def reason_for(findings: Findings) -> str:
-    if findings.test is None or findings.question is None:
+    if findings.test is None or findings.emergence is None:
         return _untested_reason(findings)
     if not findings.signal_tests:
         return "The capability emerged, but there is no signal to test."
@@ -86,7 +85,7 @@ def reason_for(findings: Findings) -> str:
     where = f"within {lags} in this run" if is_one else "across runs"
     parts = [f"The capability emerged, and no signal is shown to lead it {where}."]
     if found := by_verdict["predictive"]:
-        known = ", ".join(map(str, findings.question.scores))
+        known = ", ".join(map(str, findings.emergence.scores))
         parts = [
             f"{found:,} of {counted(total, 'signal')} led the capability {where}, beyond what was "
             f"told by {known}."
@@ -123,16 +122,16 @@ def phase_ends(phases: Phases) -> str:
     return ", ".join(f"{name.replace('_', ' ')} until {step:,}" for name, step in ends)
 
 
-def _study_lines(findings: Findings, question: Question) -> list[str]:
-    events = [by_rule[findings.settings.rule] for by_rule in question.events.values()]
+def _study_lines(findings: Findings, emergence: Emergence) -> list[str]:
+    events = [by_rule[findings.settings.rule] for by_rule in emergence.events.values()]
     steps = [event.step for event in events if event.step is not None]
-    configs = {outcome.config for outcome in question.outcomes}
-    line = f"{question.target}: {len(steps):,} of {len(events):,} runs emerged"
+    configs = {outcome.config for outcome in emergence.outcomes}
+    line = f"{emergence.target}: {len(steps):,} of {len(events):,} runs emerged"
     line += f", in {counted(len(configs), 'configuration')}"
     if steps:
         line += f", from step {min(steps):,} to {max(steps):,} (median {np.median(steps):,.0f})"
     line += next((f", passing {e.level:.3g}" for e in events if e.level is not None), "")
-    by_run = dict(zip(question.events, events, strict=True))
+    by_run = dict(zip(emergence.events, events, strict=True))
     others = {
         "collapsed after the event": [r for r, e in by_run.items() if e.collapse_step is not None],
         "had no event, and are kept as censored": [
@@ -150,25 +149,25 @@ def _study_lines(findings: Findings, question: Question) -> list[str]:
 
 def input_notes(findings: Findings) -> list[str]:
     """How the input was read, and all of it that was left out of the tests."""
-    notes, question = list(findings.metrics.notes), findings.question
+    notes, emergence = list(findings.metrics.notes), findings.emergence
     by_reason = defaultdict(list)
     for name, reason in findings.untested.items():
         by_reason[reason].append(name)
     notes += [f"Not tested ({why}): {listed(names, LISTED)}." for why, names in by_reason.items()]
-    if question is None:
+    if emergence is None:
         return notes
-    runs, target = findings.metrics.runs, question.target
-    if question.copies:
-        pairs = (f"{copy} repeats {original}" for copy, original in question.copies.items())
+    runs, target = findings.metrics.runs, emergence.target
+    if emergence.copies:
+        pairs = (f"{copy} repeats {original}" for copy, original in emergence.copies.items())
         notes.append(f"Copies of a run are counted once: {listed(pairs, LISTED)}.")
     if lacking := [run for run, traces in runs.items() if target not in traces]:
         notes.append(f"Runs that have no {target} are left out: {listed(lacking, LISTED)}.")
     if any(
-        len(own[target].steps) < len(runs[run][target].steps) for run, own in question.runs.items()
+        len(own[target].steps) < len(runs[run][target].steps) for run, own in emergence.runs.items()
     ):
         notes.append(f"{target} is filled in between evaluations, so only those count.")
     if (
-        question.kind == "loss"
+        emergence.kind == "loss"
         and not findings.settings.kind
         and not is_named_falling(target.metric)
     ):
@@ -188,13 +187,13 @@ def input_notes(findings: Findings) -> list[str]:
     ]
 
 
-def capability_lines(findings: Findings, question: Question) -> list[str]:
-    if len(question.events) > 1:
-        return _study_lines(findings, question)
-    ((run, events),) = question.events.items()
+def capability_lines(findings: Findings, emergence: Emergence) -> list[str]:
+    if len(emergence.events) > 1:
+        return _study_lines(findings, emergence)
+    ((run, events),) = emergence.events.items()
     traces = findings.metrics.runs[run]
-    at, _, values = traces[question.target]
-    start = f"In {run}, {question.target}"
+    at, _, values = traces[emergence.target]
+    start = f"In {run}, {emergence.target}"
     if len(at) == 1:
         return [f"{start} is {values[0]:.3g}"]
     ends = (f"{values[end]:.3g} at step {at[end]:,}" for end in (0, -1))
@@ -291,8 +290,8 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
         lines.append(f"Left out as faulty: {counted(len(metrics.faults), 'checkpoint')}")
         lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in metrics.faults]
     lines += [f"Note: {note}" for note in input_notes(findings)]
-    if findings.question:
-        lines += capability_lines(findings, findings.question)
+    if findings.emergence:
+        lines += capability_lines(findings, findings.emergence)
     if tested := strongest(findings):
         lines.append(
             "Strongest signals (correlation beyond the capability and losses, 95% interval):"

@@ -17,7 +17,7 @@ from probekit.graph.settings import GraphSettings
 from probekit.kernels import Floats, Ints, kernel
 from probekit.sae.model import Autoencoder
 from probekit.sae.quality import sparse_codes
-from probekit.stats.settings import FLOOR
+from probekit.stats.schema import FLOOR
 
 LEAST_SIMILARITY = 0.5
 

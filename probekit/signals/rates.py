@@ -2,18 +2,13 @@
 
 import pandas as pd
 
-from probekit.stats.settings import GAUSSIAN
-from probekit.stats.table import Name, names_in
+from probekit.stats.table import names_in
 
 PER_STEPS = 1000
 
 
 def measure(table: pd.DataFrame) -> pd.DataFrame:
-    renamed = {}
-    for probe, metric in names_in(table):
-        plain = metric.removeprefix(GAUSSIAN)
-        if Name(probe, plain).is_signal:
-            renamed[probe, metric] = f"{metric.removesuffix(plain)}rate_{plain}"
+    renamed = {(*name,): rate.metric for name in names_in(table) if (rate := name.rate)}
     if not renamed:
         return table[:0]
     names = pd.Series(renamed, name="rate", dtype="str").rename_axis(["probe", "metric"])

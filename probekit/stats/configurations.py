@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .settings import PLAIN_PROBE
-from .table import Name, Trace, Traces, words_of
+from .schema import PLAIN_PROBE, Name, words_of
+from .table import Trace, Traces
 
 HYPERPARAMETERS = (
     *("lr", "learning rate", "wd", "weight decay", "decay", "batch size", "dropout", "momentum"),

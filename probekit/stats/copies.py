@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .table import Name, Steps, Traces, Values
+from .schema import Name
+from .table import Steps, Traces, Values
 
 POINTS, START_POINTS, BLOCK = 128, 16, 1000
 # Two noisy scores don't turn alike this often by chance, nor two whole runs change alike.

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .plateaus import Plateau, before_largest_rise, noise_of, plateaus_of, sustained
-from .settings import CapabilityKind, Jump, Threshold
+from .schema import CapabilityKind
+from .settings import Jump, Threshold
 from .table import Steps, Values
 
 # The best that noise sustains is well above its mean, and the noise is itself an estimate.

@@ -1,8 +1,6 @@
 """From the table to events, verdicts and the paper's lead-lag table."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +8,6 @@ import pandas as pd
 
 from probekit.errors import ProbekitError, listed
 
-from .aggregate import aggregate
 from .configurations import SETTING, Inferred, infer_configs
 from .copies import copies_of
 from .evaluations import as_evaluated
@@ -22,66 +19,17 @@ from .many_runs import many_runs, runs_needed
 from .one_run import one_run, thinned_to_its_rise
 from .outcomes import Outcome, curves_of, events_of, outcomes_of
 from .rescalings import follows
-from .settings import MODEL_PROBE, Analysis, CapabilityKind
-from .table import Name, Traces, names_in, resolve, traces_by_run, words_of
+from .schema import MODEL_PROBE, CapabilityKind, Name, resolve, words_of
+from .settings import Analysis
+from .table import MetricsTable, Traces
 from .verdict import SignalTest, Verdict
 
 # A harness may report hundreds.
 MOST_LOSSES = 8
 
 
-class LeftOut(NamedTuple):
-    """A faulty checkpoint."""
-
-    run: str
-    step: int
-    reason: str
-
-
 @dataclass(frozen=True)
-class MetricsTable:
-    """All that the statistics are given."""
-
-    table: pd.DataFrame
-    configs: Mapping[str, str] = field(default_factory=dict)
-    """By run. Runs of one configuration differ only by chance."""
-    kinds: Mapping[str, CapabilityKind] = field(default_factory=dict)
-    """Of the capabilities that an adapter measured. The first is the default."""
-    faults: Sequence[LeftOut] = ()
-    notes: Sequence[str] = ()
-    untested: Mapping[str, str] = field(default_factory=dict)
-    """The log's columns that are not in the table, each with the reason."""
-    standard_errors: Mapping[str, float] = field(default_factory=dict)
-    """By metric, where the log gives them."""
-    settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """What the log says of its runs besides their curves, by setting and then by run."""
-
-    @cached_property
-    def runs(self) -> dict[str, Traces]:
-        return traces_by_run(self.table)
-
-    @cached_property
-    def names(self) -> list[Name]:
-        return names_in(self.table)
-
-    @property
-    def is_one_checkpoint(self) -> bool:
-        return all(len(t.steps) == 1 for traces in self.runs.values() for t in traces.values())
-
-    def has_timeline(self, name: Name) -> bool:
-        """Whether any run has it at more than one step."""
-        return any(len(traces[name].steps) > 1 for traces in self.runs.values() if name in traces)
-
-    @cached_property
-    def aggregate(self) -> pd.DataFrame:
-        return aggregate(self.table)
-
-    def only(self, runs: Collection[str]) -> "MetricsTable":
-        return replace(self, table=self.table[self.table["run"].isin(runs)])
-
-
-@dataclass(frozen=True)
-class Question:
+class Emergence:
     """The capability, what became of it in each run, and what might have led it."""
 
     target: Name
@@ -108,7 +56,7 @@ class Tests(NamedTuple):
 class Findings:
     metrics: MetricsTable
     settings: Analysis
-    question: Question | None
+    emergence: Emergence | None
     test: Literal["one_run", "many_runs"] | None
     verdict: Verdict
     signal_tests: list[SignalTest]
@@ -119,11 +67,11 @@ class Findings:
 
     @property
     def events(self) -> dict[str, dict[str, Event]]:
-        return self.question.events if self.question else {}
+        return self.emergence.events if self.emergence else {}
 
     def event_step(self, run: str) -> int | None:
         """By the rule that the verdict follows."""
-        run = self.question.copies.get(run, run) if self.question else run
+        run = self.emergence.copies.get(run, run) if self.emergence else run
         return self.events[run][self.settings.rule].step if run in self.events else None
 
 
@@ -139,7 +87,7 @@ def _losses(metrics: MetricsTable, target: Name) -> list[Name]:
     return sorted((name for name in names if name != target), key=distance)
 
 
-def question_of(metrics: MetricsTable, settings: Analysis) -> Question | None:
+def emergence_of(metrics: MetricsTable, settings: Analysis) -> Emergence | None:
     wanted = settings.capability or next(iter(metrics.kinds), None)
     if wanted is None:
         return None
@@ -157,7 +105,7 @@ def question_of(metrics: MetricsTable, settings: Analysis) -> Question | None:
     )
     events = events_of(curves, settings)
     followed = {run: by_rule[settings.rule] for run, by_rule in events.items()}
-    return Question(
+    return Emergence(
         target,
         kind,
         [target, *_losses(metrics, target)[:MOST_LOSSES]],
@@ -176,28 +124,30 @@ def _overall(signal_tests: list[SignalTest]) -> Verdict:
     return "not_predictive" if verdicts == {"not_predictive"} else "cannot_tell"
 
 
-def _without_event(question: Question | None, settings: Analysis) -> Verdict:
-    events = [by_rule[settings.rule] for by_rule in question.events.values()] if question else []
+def _without_event(emergence: Emergence | None, settings: Analysis) -> Verdict:
+    events = [by_rule[settings.rule] for by_rule in emergence.events.values()] if emergence else []
     is_clear = any(e.judged for e in events) and not any(e.ends_rising for e in events)
     return "no_emergence" if is_clear else "cannot_tell"
 
 
-def _rescalings(question: Question) -> dict[Name, Name]:
+def _rescalings(emergence: Emergence) -> dict[Name, Name]:
     """Each signal that is only the capability or a loss on another scale, with that score."""
-    runs = question.runs.values()
+    runs = emergence.runs.values()
     return {
         name: score
-        for name in question.signals
-        for score in reversed(question.scores)
+        for name in emergence.signals
+        for score in reversed(emergence.scores)
         if follows((each[name], each[score]) for each in runs if name in each and score in each)
     }
 
 
-def _untested(metrics: MetricsTable, question: Question | None, found: Inferred) -> dict[str, str]:
+def _untested(
+    metrics: MetricsTable, emergence: Emergence | None, found: Inferred
+) -> dict[str, str]:
     """Why each curve of the log, apart from the capability, has no verdict."""
     reasons = dict(metrics.untested)
-    if question is not None:
-        losses = _losses(metrics, question.target)
+    if emergence is not None:
+        losses = _losses(metrics, emergence.target)
         reasons |= dict.fromkeys(
             map(str, losses[:MOST_LOSSES]), "a loss, which a signal must add to"
         )
@@ -205,26 +155,30 @@ def _untested(metrics: MetricsTable, question: Question | None, found: Inferred)
     reasons |= {name: SETTING for name in found.used if name in reasons}
     reasons |= {str(name): why for name, why in found.no_signals.items()}
     return {
-        name: why for name, why in reasons.items() if not question or name != str(question.target)
+        name: why for name, why in reasons.items() if not emergence or name != str(emergence.target)
     }
 
 
-def _tested(question: Question, names: list[Name], max_lag: int) -> Tests:
-    target, runs = question.target, list(question.runs.values())
-    rescalings = _rescalings(question)
+def _tested(metrics: MetricsTable, emergence: Emergence, names: list[Name], max_lag: int) -> Tests:
+    target, runs = emergence.target, list(emergence.runs.values())
+    rescalings = _rescalings(emergence)
     others = [name for name in names if name not in rescalings]
     if len(runs) == 1:
-        ((outcome,), (events,)) = question.outcomes, question.events.values()
+        ((outcome,), (events,)) = emergence.outcomes, emergence.events.values()
         width = events["threshold"].width or 0
         traces = runs[0] | {target: thinned_to_its_rise(runs[0][target], width, max_lag)}
-        scores = [name for name in question.scores if name in traces]
-        enough = runs_needed(len(names), len(scores), question.outcomes)
-        signal_tests, p_by_lag = one_run(traces, scores, others, max_lag, outcome, width, enough)
+        scores = [name for name in emergence.scores if name in traces]
+        enough = runs_needed(len(names), len(scores), emergence.outcomes)
+        signal_tests, p_by_lag = one_run(
+            metrics, traces, scores, others, max_lag, outcome, width, enough
+        )
         lags, landmarks = leadlag([traces], target, names, max_lag), None
         unknown = np.full(max_lag, np.nan)
         lags["p_corrected"] = np.ravel([p_by_lag.get(name, unknown) for name in names])
     else:
-        signal_tests, landmarks = many_runs(runs, question.outcomes, question.scores, others)
+        signal_tests, landmarks = many_runs(
+            metrics, runs, emergence.outcomes, emergence.scores, others
+        )
         lags = leadlag(runs, target, names, max_lag)
     judged = {each.name: each for each in signal_tests} | {
         name: SignalTest(name, "not_predictive", is_echo=True, rescales=str(score))
@@ -238,22 +192,22 @@ def find(metrics: MetricsTable, settings: Analysis) -> Findings:
     if found.used:
         note = f"Runs are grouped into configurations by {listed(found.used)}."
         metrics = replace(metrics, configs=found.configs, notes=[*metrics.notes, note])
-    question = question_of(metrics, settings)
-    names = question.signals if question else [name for name in metrics.names if name.is_signal]
+    emergence = emergence_of(metrics, settings)
+    names = emergence.signals if emergence else [name for name in metrics.names if name.is_signal]
     names = [name for name in names if name not in found.no_signals]
     test: Literal["one_run", "many_runs"] | None = None
-    if question is not None and any(outcome.emerged for outcome in question.outcomes):
-        test = "one_run" if len(question.runs) == 1 else "many_runs"
-        signal_tests, lags, landmarks = _tested(question, names, settings.max_lag)
+    if emergence is not None and any(outcome.emerged for outcome in emergence.outcomes):
+        test = "one_run" if len(emergence.runs) == 1 else "many_runs"
+        signal_tests, lags, landmarks = _tested(metrics, emergence, names, settings.max_lag)
         verdict = _overall(signal_tests)
     else:
-        runs, target = (question.runs, question.target) if question else (metrics.runs, None)
+        runs, target = (emergence.runs, emergence.target) if emergence else (metrics.runs, None)
         lags = leadlag(list(runs.values()), target, names, settings.max_lag)
-        verdict, landmarks = _without_event(question, settings), None
+        verdict, landmarks = _without_event(emergence, settings), None
         signal_tests = [SignalTest(name, verdict) for name in names]
     if landmarks is None:
         landmarks = pd.DataFrame(columns=LANDMARK_COLUMNS)
-    untested = _untested(metrics, question, found)
+    untested = _untested(metrics, emergence, found)
     return Findings(
-        metrics, settings, question, test, verdict, signal_tests, lags, landmarks, untested
+        metrics, settings, emergence, test, verdict, signal_tests, lags, landmarks, untested
     )

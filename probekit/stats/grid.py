@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .table import Name, Steps, Trace, Traces, Values
+from .schema import Name
+from .table import Steps, Trace, Traces, Values
 
 # A log of every step is thinned to this, or a lag of five would mean five steps.
 MOST_POINTS = 2000

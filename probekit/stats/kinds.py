@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from .settings import CapabilityKind
-from .table import Values, words_of
+from .schema import CapabilityKind, words_of
+from .table import Values
 
 SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test"}
 PERPLEXITY_WORDS = {"ppl", "perplexity"}

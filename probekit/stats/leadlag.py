@@ -12,10 +12,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from .aggregate import Z_95
+from .correlation import fisher_z
 from .grid import grids, news
-from .table import Name, Traces, Values
-from .verdict import fisher_z
+from .schema import Name
+from .table import Z_95, Traces, Values
 
 COLUMNS = ["probe", "metric", "lag", "mean_r", "ci_low", "ci_high", "p_corrected", "seeds"]
 PAPERS_BAR = 0.5

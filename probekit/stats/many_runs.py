@@ -12,31 +12,23 @@ over all signals and looks when runs are permuted within their cells:
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import chndtr, chndtrinc, ndtri
 
-from .aggregate import Z_95
+from .correlation import NOTHING_LEFT, basis_of, fisher_z, interval, share_at_least, unit_residuals
+from .covariates import clocks, covariates_of
 from .history import READINGS, readings_of
 from .landmarks import GONE_BY_HORIZON, Look, looks, surely_later
 from .outcomes import Outcome
+from .schema import Name
 from .shadows import shadows
-from .strata import clocks, stratified
-from .table import Name, Steps, Traces, Values, logged_together
-from .verdict import (
-    ALPHA,
-    NOTHING_LEFT,
-    USEFUL_EFFECT,
-    SignalTest,
-    basis_of,
-    fisher_z,
-    interval,
-    share_at_least,
-    unit_residuals,
-)
-from .yardsticks import yardsticks
+from .strata import stratified
+from .table import Z_95, MetricsTable, Steps, Traces, Values, logged_together
+from .verdict import ALPHA, USEFUL_EFFECT, SignalTest, with_verdict
 
 PERMUTATIONS = 1999
 CHUNK_VALUES = 2**22
@@ -283,7 +275,11 @@ def runs_needed(signals: int, scores: int, outcomes: list[Outcome]) -> int:
 
 
 def many_runs(
-    runs: list[Traces], outcomes: list[Outcome], scores: list[Name], names: list[Name]
+    metrics: MetricsTable,
+    runs: list[Traces],
+    outcomes: list[Outcome],
+    scores: list[Name],
+    names: list[Name],
 ) -> ManyRuns:
     """`scores` is the capability, and then the losses. `runs` and `outcomes` are in step."""
     enough = runs_needed(len(names), len(scores[: 1 + MOST_LOSSES]), outcomes)
@@ -316,9 +312,7 @@ def many_runs(
     largest = np.max([numbers["ci_high"], -numbers["ci_low"], unseen], axis=0)
     present = {name for traces in runs for name in traces}
 
-    def survives(column: int, beside: Name | None) -> bool | None:
-        if beside is None:
-            return None
+    def survives(column: int, beside: Name) -> bool:
         extras = _readings(runs, [beside], [each.look for each in ranked])
         for each, extra, p in zip(ranked, extras, numbers["p_corrected"][:, column], strict=True):
             known = basis_of(np.hstack([each.known, _ranks(extra, each.look.cells)]))
@@ -348,16 +342,11 @@ def many_runs(
                 ranked[index].look, ranked[index].signals[:, 2 * column + reading], outcomes
             ),
         )
-        if found.p <= ALPHA:
-            rank, gaussian = (survives(column, other) for other in yardsticks(name, present))
-            found = replace(
-                found,
-                verdict="predictive",
-                enough_runs=None,
-                adds_to_rank=rank,
-                adds_to_gaussian=gaussian,
-            )
-        elif largest[:, column][measured].max() < USEFUL_EFFECT and _is_fresh(name, runs, outcomes):
-            found = replace(found, verdict="not_predictive", enough_runs=None)
-        judged[name] = found
+        is_small = largest[:, column][measured].max() < USEFUL_EFFECT
+        judged[name] = with_verdict(
+            found,
+            covariates_of(name, metrics, present),
+            partial(survives, column),
+            is_small and _is_fresh(name, runs, outcomes),
+        )
     return ManyRuns(list(judged.values()), table)

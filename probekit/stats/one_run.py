@@ -8,29 +8,23 @@ largest effect over signals and lags at each shift is the null.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.fft import irfft, rfft
 from scipy.ndimage import uniform_filter1d
 
-from .aggregate import Z_95
+from .correlation import basis_of, interval, share_at_least, unit_residuals
+from .covariates import covariates_of
 from .grid import Grid, grids, news
 from .leadlag import ROUNDING
 from .outcomes import Outcome
 from .plateaus import noise_of
 from .rescalings import rescaled
-from .table import Name, Trace, Traces, Values
-from .verdict import (
-    ALPHA,
-    USEFUL_EFFECT,
-    SignalTest,
-    basis_of,
-    interval,
-    share_at_least,
-    unit_residuals,
-)
-from .yardsticks import yardsticks
+from .schema import Name
+from .table import Z_95, MetricsTable, Trace, Traces, Values
+from .verdict import ALPHA, USEFUL_EFFECT, SignalTest, with_verdict
 
 PAST_CHANGES, RISE_CHECKPOINTS = 3, 3
 # However few the lags, the regression needs this many changes.
@@ -185,6 +179,7 @@ def _moved_first(signal: Trace, grid: Grid, crossing: float, reach: int) -> bool
 
 
 def one_run(
+    metrics: MetricsTable,
     traces: Traces,
     scores: list[Name],
     names: list[Name],
@@ -213,9 +208,7 @@ def one_run(
         # One spike fits every lag at some shift, and only noise would break those ties.
         return p.clip(max_lag / len(own.null), 1)
 
-    def survives(name: Name, beside: Name | None, own: Tested) -> bool | None:
-        if beside is None:
-            return None
+    def survives(name: Name, own: Tested, beside: Name) -> bool:
         changes = _changes([traces[n] for n in (name, scores[0], beside)], own.grid)
         x, y, extra = np.hsplit(changes, 3)
         known = np.hstack([own.known, _with_past(extra)])
@@ -247,27 +240,19 @@ def one_run(
                 raw_effect=each.raw[at],
                 is_echo=bool(not each.comes_first[at] and unguarded[at] <= ALPHA),
             )
-            at_most = np.maximum(high, -low)[:, column].clip(each.further[column])
-            if len(steps) < needed:
-                judged[name] = found
-            elif p[at] <= ALPHA + ROUNDING:
-                rank, gaussian = (survives(name, other, each) for other in yardsticks(name, traces))
-                judged[name] = replace(
-                    found,
-                    verdict="predictive",
-                    enough_checkpoints=None,
-                    enough_runs=None,
-                    adds_to_rank=rank,
-                    adds_to_gaussian=gaussian,
+            if len(steps) >= needed:
+                at_most = np.maximum(high, -low)[:, column].clip(each.further[column])
+                is_ruled_out = (
+                    (at_most < USEFUL_EFFECT * each.ceiling).all()
+                    and _was_still(traces[name], each.grid, foot, max_lag)
+                    and not _moved_first(traces[name], each.grid, outcome.time, max_lag)
                 )
-            elif (
-                (at_most < USEFUL_EFFECT * each.ceiling).all()
-                and _was_still(traces[name], each.grid, foot, max_lag)
-                and not _moved_first(traces[name], each.grid, outcome.time, max_lag)
-            ):
-                judged[name] = replace(
-                    found, verdict="not_predictive", enough_checkpoints=None, enough_runs=None
+                found = with_verdict(
+                    replace(found, enough_checkpoints=None),
+                    covariates_of(name, metrics, traces),
+                    partial(survives, name, each),
+                    bool(is_ruled_out),
+                    ALPHA + ROUNDING,
                 )
-            else:
-                judged[name] = replace(found, enough_checkpoints=None)
+            judged[name] = found
     return OneRun(list(judged.values()), p_by_lag)

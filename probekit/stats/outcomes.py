@@ -9,7 +9,8 @@ from probekit.errors import ProbekitError, at
 
 from .events import Curve, Event, jump_event, shared_level, threshold_event
 from .kinds import is_in_percent, is_perplexity, unit_of
-from .settings import Analysis, CapabilityKind, Threshold
+from .schema import CapabilityKind
+from .settings import Analysis, Threshold
 from .table import Trace
 
 RULES = ("threshold", "jump")

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .settings import HINDSIGHT_PROBE, MODEL_PROBE
-from .table import Name, Traces
+from .schema import HINDSIGHT_PROBE, MODEL_PROBE, Name
+from .table import Traces
 
 EXCLUDED_LOSS = Name(HINDSIGHT_PROBE, "excluded_loss")
 ACCURACY, LOSS = Name(MODEL_PROBE, "test_acc"), Name(MODEL_PROBE, "test_loss")

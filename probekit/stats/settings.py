@@ -1,4 +1,4 @@
-"""The `analysis` block of a recipe, and the names in the table that it reads."""
+"""The `analysis` block of a recipe, and its `forecast` block."""
 
 from typing import Literal
 
@@ -7,20 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from probekit.config.selection import Selection
 from probekit.config.settings import Settings
 
-COLUMNS = ("run", "step", "probe", "seed", "metric", "value")
-MODEL_PROBE = "model"
-"""The `probe` of the capabilities and losses: what can be seen without looking inside."""
-PLAIN_PROBE = "plain"
-"""The `probe` of signals that need no SAE and no site, and of the columns of a user's table."""
-HINDSIGHT_PROBE, SPECTRUM_PROBE = UNTESTED_PROBES = "hindsight", "spectrum"
-"""Never tested: measures that use the final checkpoint, and spectra, which are for figures."""
-RESERVED_PROBES = (MODEL_PROBE, PLAIN_PROBE, *UNTESTED_PROBES)
-GAUSSIAN, SHUFFLE, FLOOR = CONTROLS = "gaussian_", "shuffle_", "floor_"
-"""What the metrics of the controls start with."""
-SAMPLE_METRICS = ("effective_rank", "cka")
-"""A probe's metrics that need no SAE."""
-CapabilityKind = Literal["accuracy", "loss", "score"]
-"""An accuracy is a share or a percentage, a loss falls, and a score rises on any scale."""
+from .schema import CapabilityKind
+
 SCORED_SHARES, HEADLINE_SHARE = (0.1, 0.25, 0.5, 0.75, 1.0), 0.5
 """Of a configuration's usual delay: when the scored forecasts are made."""
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from .correlation import unit_residuals
 from .rescalings import rescaled
-from .table import Name, Steps, Trace, Traces, Values, logged_together
-from .verdict import unit_residuals
+from .schema import Name
+from .table import Steps, Trace, Traces, Values, logged_together
 
 WILD = 5
 # A signal that correlates this well with the capability on another scale is fitted from that too.

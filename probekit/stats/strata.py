@@ -1,16 +1,16 @@
 """The groups of runs within which the many-run test compares them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 
 from .copies import forks_of
 from .outcomes import Outcome
-from .table import Name, Trace, Traces
+from .schema import Name
+from .table import Traces
 
 # Runs are on different schedules if one is evaluated this many times as often as the next.
 OTHER_SCHEDULE = 1.3
-MOST_CLOCKS = 3
 
 
 def stratified(runs: list[Traces], outcomes: list[Outcome], target: Name) -> list[Outcome]:
@@ -33,22 +33,3 @@ def stratified(runs: list[Traces], outcomes: list[Outcome], target: Name) -> lis
         for each, schedule in zip(members, np.searchsorted(edges, gaps, "right"), strict=True):
             found[each] = outcomes[each]._replace(config=repr((*key, int(schedule))))
     return found
-
-
-def clocks(runs: list[Traces], names: list[Name]) -> tuple[list[Traces], list[Name]]:
-    """The step itself as a curve, logged whenever the first of `names` is, or most others are.
-
-    Where runs are logged at different steps, any signal that grows with time tells which.
-    """
-    schedules = {
-        name: tuple(hash(traces[name].steps.tobytes()) if name in traces else 0 for traces in runs)
-        for name in names
-    }
-    usual = [schedules[names[0]], *(each for each, _ in Counter(schedules.values()).most_common())]
-    by_schedule = {schedule: name for name, schedule in schedules.items()}
-    chosen = [by_schedule[schedule] for schedule in dict.fromkeys(usual)][:MOST_CLOCKS]
-
-    def clock(trace: Trace) -> Trace:
-        return Trace(trace.steps, trace.by_seed, trace.steps.astype(np.float64))
-
-    return [{n: clock(traces[n]) for n in chosen if n in traces} for traces in runs], chosen

@@ -1,34 +1,19 @@
-"""The one tidy table: the names in it, and each of its curves as arrays."""
+"""The one table that the statistics see, and each of its curves as arrays."""
 
-import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from probekit.errors import ProbekitError, suggestion
-
-from .settings import CONTROLS, MODEL_PROBE, PLAIN_PROBE, UNTESTED_PROBES
+from .schema import CapabilityKind, Name, rates_among
 
 Steps = NDArray[np.int64]
 Values = NDArray[np.float64]
-# Any other script or symbol is a word too, or λ_max and σ_max would be one name.
-WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\x00-\x7f\s\u2010-\u2015]+")
-
-
-class Name(NamedTuple):
-    probe: str
-    metric: str
-
-    def __str__(self) -> str:
-        return self.metric if self.probe in (MODEL_PROBE, PLAIN_PROBE) else "/".join(self)
-
-    @property
-    def is_signal(self) -> bool:
-        """Whether it may be tested: no score of the model, no control, and no hindsight."""
-        is_control = self.probe != PLAIN_PROBE and self.metric.startswith(CONTROLS)
-        return self.probe not in (MODEL_PROBE, *UNTESTED_PROBES) and not is_control
+Z_95 = 1.96
 
 
 class Trace(NamedTuple):
@@ -63,27 +48,6 @@ def logged_together(traces: Traces, names: list[Name]) -> list[Steps]:
     return [np.array(places) for places in groups.values()]
 
 
-def words_of(name: str) -> list[str]:
-    """`evalAcc`, `Eval acc` and `eval/acc` all give the same."""
-    return [word.lower() for word in WORDS.findall(name)]
-
-
-def resolve(wanted: str, names: list[Name]) -> Name:
-    """The name that the user means, whatever its letter case and punctuation."""
-    for spelling in str, str.casefold, words_of:
-        found = [
-            name
-            for name in names
-            if spelling(wanted) and spelling(wanted) in map(spelling, (str(name), "/".join(name)))
-        ]
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise ProbekitError(f'"{wanted}" could be {" or ".join("/".join(n) for n in found)}')
-    known = [str(name) for name in names]
-    raise ProbekitError(f'no "{wanted}"; {suggestion(wanted, known)}')
-
-
 def _trace(steps: Steps, seeds: Steps, values: Values) -> Trace:
     if seeds.min() == seeds.max():
         return Trace(steps, values[:, None], values)
@@ -114,3 +78,76 @@ def traces_by_run(table: pd.DataFrame) -> dict[str, Traces]:
         name = Name(probe_names[probe[rows[0]]], metric_names[metric[rows[0]]])
         found[run_names[run[rows[0]]]][name] = _trace(steps[rows], seeds[rows], values[rows])
     return found
+
+
+def aggregate(table: pd.DataFrame) -> pd.DataFrame:
+    """Over SAE seeds: `mean`, `noise_floor` (the sample deviation) and `ci95` (1.96σ/√n).
+
+    `seeds` counts those with a value. With one, the floor and the interval are missing.
+    """
+    values = table.groupby(["run", "probe", "metric", "step"], sort=False, observed=True)["value"]
+    result = values.agg(mean="mean", noise_floor="std", seeds="count").reset_index()
+    result["ci95"] = Z_95 * result["noise_floor"] / result["seeds"] ** 0.5
+    return result
+
+
+class LeftOut(NamedTuple):
+    """A faulty checkpoint."""
+
+    run: str
+    step: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class MetricsTable:
+    """All that the statistics are given."""
+
+    table: pd.DataFrame
+    configs: Mapping[str, str] = field(default_factory=dict)
+    """By run. Runs of one configuration differ only by chance."""
+    kinds: Mapping[str, CapabilityKind] = field(default_factory=dict)
+    """Of the capabilities that an adapter measured. The first is the default."""
+    faults: Sequence[LeftOut] = ()
+    notes: Sequence[str] = ()
+    untested: Mapping[str, str] = field(default_factory=dict)
+    """The log's columns that are not in the table, each with the reason."""
+    standard_errors: Mapping[str, float] = field(default_factory=dict)
+    """By metric, where the log gives them."""
+    settings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """What the log says of its runs besides their curves, by setting and then by run."""
+
+    @cached_property
+    def runs(self) -> dict[str, Traces]:
+        return traces_by_run(self.table)
+
+    @cached_property
+    def names(self) -> list[Name]:
+        return names_in(self.table)
+
+    @cached_property
+    def rates(self) -> dict[Name, Name]:
+        """Each curve that is the rate of change of another, with that other."""
+        return rates_among(self.names)
+
+    @cached_property
+    def sample_metrics(self) -> set[Name]:
+        """The curves that a probe measured on its activations alone, so with no SAE's seed."""
+        seeded = set(names_in(self.table[self.table["seed"].notna()]))
+        probes = {name.probe for name in seeded}
+        return {name for name in self.names if name.probe in probes} - seeded
+
+    @property
+    def is_one_checkpoint(self) -> bool:
+        return all(len(t.steps) == 1 for traces in self.runs.values() for t in traces.values())
+
+    def has_timeline(self, name: Name) -> bool:
+        """Whether any run has it at more than one step."""
+        return any(len(traces[name].steps) > 1 for traces in self.runs.values() if name in traces)
+
+    @cached_property
+    def aggregate(self) -> pd.DataFrame:
+        return aggregate(self.table)
+
+    def only(self, runs: Collection[str]) -> "MetricsTable":
+        return replace(self, table=self.table[self.table["run"].isin(runs)])

@@ -1,20 +1,16 @@
 """What a test says of one signal, and the rule that both tests judge by."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
-from .aggregate import Z_95
-from .table import Name, Values
+from .covariates import Covariates
+from .schema import Name
 
 Verdict = Literal["predictive", "not_predictive", "cannot_tell", "no_emergence"]
 ALPHA = 0.05
 USEFUL_EFFECT = 0.5
-# What is left of a column after regression is rounding if it is under this share of its size.
-NOTHING_LEFT = 1e-7
-LARGEST_R = 1 - 1e-12
 
 
 @dataclass(frozen=True)
@@ -47,35 +43,20 @@ class SignalTest:
     """The capability or the loss that this signal is only another scale of."""
 
 
-def fisher_z(r: Values) -> Values:
-    z: Values = np.arctanh(np.clip(r, -LARGEST_R, LARGEST_R))
-    return z
+def with_verdict(
+    test: SignalTest,
+    covariates: Covariates,
+    survives: Callable[[Name], bool],
+    is_ruled_out: bool,
+    alpha: float = ALPHA,
+) -> SignalTest:
+    """`predictive` if p is at most `alpha`, `not_predictive` if it is ruled out, or else as it was.
 
-
-def interval(r: Values, error: Values | float) -> tuple[Values, Values]:
-    """95%, given the standard error of Fisher's z."""
-    return np.tanh(fisher_z(r) - Z_95 * error), np.tanh(fisher_z(r) + Z_95 * error)
-
-
-def basis_of(columns: Values) -> Values:
-    """Orthonormal columns with the same span."""
-    sizes = np.linalg.norm(columns, axis=0)
-    vectors, values, _ = np.linalg.svd(columns[:, sizes > 0] / sizes[sizes > 0], False)
-    spanning: Values = vectors[:, values > NOTHING_LEFT]
-    return spanning
-
-
-def unit_residuals(columns: Values, basis: Values | None = None) -> Values:
-    """What `basis` leaves of each column, at length 1; or zeros, where it leaves nothing."""
-    basis = columns[:, :0] if basis is None else basis
-    left = columns - basis @ (basis.T @ columns)
-    sizes = np.linalg.norm(left, axis=0)
-    some = sizes > NOTHING_LEFT * np.linalg.norm(columns, axis=0)
-    units: Values = left * some / np.where(some, sizes, 1)
-    return units
-
-
-def share_at_least(null: Values, observed: Values) -> Values:
-    """The share of `null` that is at least each observed value, ties in rounding included."""
-    share: Values = 1 - np.searchsorted(np.sort(null), observed - 1e-9) / len(null)
-    return share
+    `survives` says whether it is still a finding beside a covariate. `is_ruled_out` says whether
+    its interval excludes a useful effect, and the test could have seen one.
+    """
+    settled = replace(test, enough_checkpoints=None, enough_runs=None)
+    if test.p <= alpha:
+        rank, gaussian = (None if each is None else survives(each) for each in covariates)
+        return replace(settled, verdict="predictive", adds_to_rank=rank, adds_to_gaussian=gaussian)
+    return replace(settled, verdict="not_predictive") if is_ruled_out else test

@@ -9,7 +9,7 @@ import probekit
 from probekit import ProbekitError
 from probekit.curves.reading import read_curves
 from probekit.stats.events import jump_event, threshold_event
-from probekit.stats.findings import question_of
+from probekit.stats.findings import emergence_of
 from probekit.stats.outcomes import curves_of, events_of
 from probekit.stats.settings import Analysis, Jump, Threshold
 from probekit.stats.table import Trace
@@ -223,8 +223,8 @@ def test_olmos_lettered_questions_emerge_well_after_the_same_in_cloze_form(real_
     metrics = read_curves(real_data / "olmo/olmo2-7b.csv")
 
     def step_of(name):
-        question = question_of(metrics, Analysis(capability=f"eval/downstream/{name}"))
-        return next(iter(question.events.values()))["threshold"].step
+        emergence = emergence_of(metrics, Analysis(capability=f"eval/downstream/{name}"))
+        return next(iter(emergence.events.values()))["threshold"].step
 
     assert step_of("arc_easy_val_rc_5shot_len_norm") == 5000
     assert 60_000 <= step_of("arc_easy_val_mc_5shot_acc") <= 75_000
@@ -253,7 +253,7 @@ def test_pythias_clear_rises_are_events_and_its_scores_at_chance_are_not(real_da
     metrics = read_curves(real_data / "pythia-410m-evals")
 
     def event(name):
-        (by_rule,) = question_of(metrics, Analysis(capability=name)).events.values()
+        (by_rule,) = emergence_of(metrics, Analysis(capability=name)).events.values()
         return by_rule["threshold"]
 
     assert event("piqa/acc").step in (3000, 13_000)

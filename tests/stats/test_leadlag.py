@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import probekit
-from probekit.stats.aggregate import aggregate
 from probekit.stats.leadlag import fisher_mean, lagged_correlations
+from probekit.stats.table import aggregate
 
 
 def lagged_correlation(metric, capability, lag):
