@@ -20,10 +20,10 @@ from probekit.files import write_atomically
 
 from ..resuming import read_progress, restore_moments, save_progress, start_afresh
 from .encoder import GrokkingTransformer
-from .fast_gradient import MAX_LAYERS, FastGradient
+from .kernels.encoder_gradient import MAX_LAYERS, FastGradient
+from .kernels.one_layer_steps import FastSteps
 from .model import Transformer, build, examples_of, score
 from .one_layer import OneLayerTransformer
-from .one_layer_cpu import FastSteps
 from .settings import GrokkingSettings, Stop, Training
 from .tasks import Examples
 from .weights import DESIGN_KEY

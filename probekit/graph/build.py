@@ -1,5 +1,6 @@
 """From codes to a graph, and to the shuffled graph that shows what firing rates alone give."""
 
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,18 +8,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from threadpoolctl import threadpool_limits
 
 from probekit.config.settings import validated
-from probekit.kernels import Ints, kernel
+from probekit.kernels import Ints
+from probekit.kernels.hypergeometric import random_subsets
 
 from . import cofiring
 from .inputs import as_codes
 from .model import Graph
-from .rules.pairs import Numbers
 from .settings import GraphSettings
-from .spectral import spectral_communities
 
 VERSION = 1
+# A component under this share of an average community is too small to spend an eigenvector on.
+SMALL_SHARE = 0.25
 
 
 class Firings(NamedTuple):
@@ -49,6 +53,29 @@ def firings_of(codes: sparse.csr_array, settings: GraphSettings) -> Firings:
     return Firings(features, by_feature)
 
 
+def spectral_communities(graph: Graph, count: int, seed: int) -> Ints | None:
+    """A label for each node, as Kumar and Herlitz give for Pythia. None if the graph is too small.
+
+    Every separate component takes up one of the `count` communities, so a few stray pairs would
+    leave none for the rest. Small components are therefore labelled apart, beyond the count.
+    """
+    from sklearn.cluster import spectral_clustering
+
+    if len(graph.features) <= count or graph.edges.nnz == 0:
+        return None
+    affinity = sparse.csr_matrix(graph.edges + graph.edges.T, dtype=np.float64)
+    labels = connected_components(affinity)[1]
+    large = np.bincount(labels) >= max(2, SMALL_SHARE * len(labels) / count)
+    nodes = np.flatnonzero(large[labels])
+    if large.sum() < count < len(nodes):
+        labels += count
+        with warnings.catch_warnings(), threadpool_limits(1):
+            warnings.filterwarnings("ignore", "Graph is not fully connected")
+            inside = affinity[nodes][:, nodes]
+            labels[nodes] = spectral_clustering(inside, n_clusters=count, random_state=seed)
+    return np.unique(labels, return_inverse=True)[1]
+
+
 def build_graph(firings: Firings, settings: GraphSettings, seed: int = 0) -> Graph:
     graph = Graph(firings.features, cofiring.edges(firings.matrix, settings.rule))
     if settings.drop_isolated:
@@ -58,23 +85,11 @@ def build_graph(firings: Firings, settings: GraphSettings, seed: int = 0) -> Gra
     return graph
 
 
-@kernel
-def _random_subsets(starts: Ints, samples: int, draws: Numbers) -> Ints:
-    """For each CSR row, as many distinct samples as it has, by a partial Fisher-Yates shuffle."""
-    pool, chosen = np.arange(samples).astype(np.int32), np.empty(len(draws), np.int32)
-    for row in range(len(starts) - 1):
-        for taken in range(starts[row + 1] - starts[row]):
-            pick = taken + int(draws[starts[row] + taken] * (samples - taken))
-            pool[taken], pool[pick] = pool[pick], pool[taken]
-            chosen[starts[row] + taken] = pool[taken]
-    return chosen
-
-
 def shuffled_edge_count(firings: Firings, settings: GraphSettings, seed: int) -> int:
     """The edges left when each feature fires as often, but on samples drawn at random."""
     matrix = firings.matrix
     draws = np.random.default_rng(seed).random(matrix.nnz)
-    samples = _random_subsets(matrix.indptr, matrix.shape[1], draws)
+    samples = random_subsets(matrix.indptr, matrix.shape[1], draws)
     shuffled = sparse.csr_array((matrix.data, samples, matrix.indptr), matrix.shape)
     return cofiring.edges(shuffled, settings.rule).nnz
 

@@ -8,40 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from probekit.execution.cores import cores, spans
-from probekit.kernels import Floats, Ints, kernel
+from probekit.kernels.bitsets import compress, later_counts, pack
 
-from .bits import Bits, pack, shared
-from .rules import EdgeRule
-from .rules.pairs import Numbers, Pairs
+from .settings import EdgeRule, Pairs
 
 DENSE_BLOCK_PAIRS = 2**17
 SPARSE_BLOCK_PAIRS = 2**21
 # Measured costs, in popcounts: one term of a sparse product, and putting one pair to a rule.
 SPARSE_TERM_COST, RULE_COST = 12, 16
-
-
-@kernel
-def _later_counts(bits: Bits, start: int, stop: int) -> Numbers:
-    """Rows `start` to `stop` against all rows from `start` on; zero on and below the diagonal."""
-    counts = np.zeros((stop - start, len(bits) - start))
-    for a in range(start, stop):
-        for b in range(a + 1, len(bits)):
-            counts[a - start, np.uint64(b - start)] = shared(bits, a, b)
-    return counts
-
-
-@kernel
-def _compress(weights: Numbers, first_column: int) -> tuple[Floats, Ints, Ints]:
-    """The positive entries of `weights`, as CSR arrays."""
-    values, columns = np.empty(weights.size + 1, np.float32), np.empty(weights.size + 1, np.int32)
-    starts, count = np.zeros(len(weights) + 1, np.int32), 0
-    for row in range(len(weights)):
-        for column in range(weights.shape[1]):
-            values[np.uint64(count)] = weights[row, column]
-            columns[np.uint64(count)] = first_column + column
-            count += weights[row, column] > 0
-        starts[row + 1] = count
-    return values[:count].copy(), columns[:count].copy(), starts
 
 
 def edges(firings: sparse.csr_array, rule: EdgeRule) -> sparse.csr_array:
@@ -54,9 +28,9 @@ def edges(firings: sparse.csr_array, rule: EdgeRule) -> sparse.csr_array:
     tested, counts = max(1, firing * (firing - 1) // 2), np.maximum(counts, 1)
 
     def dense_block(rows: slice) -> sparse.csr_array:
-        together = _later_counts(bits, rows.start, rows.stop)
+        together = later_counts(bits, rows.start, rows.stop)
         pairs = Pairs(together, counts[rows, None], counts[rows.start :], samples, tested)
-        arrays = _compress(rule.weights(pairs), rows.start)
+        arrays = compress(rule.weights(pairs), rows.start)
         return sparse.csr_array(arrays, shape=(len(together), features))
 
     def sparse_block(rows: slice) -> sparse.csr_array:

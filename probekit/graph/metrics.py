@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .adjacency import adjacency_of, component_sizes, triangles
+from probekit.kernels.adjacency import adjacency_of, component_sizes, triangles
+from probekit.kernels.louvain import louvain, modularity
+
 from .inputs import as_graph
-from .louvain import louvain, modularity
 from .model import Graph
 
 

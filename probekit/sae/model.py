@@ -15,9 +15,8 @@ from torch import Tensor
 
 from probekit.errors import ProbekitError
 from probekit.files import PathLike
+from probekit.kernels.top_k import top_k
 from probekit.store.integrity import write_sealed
-
-from .select import top_k
 
 CONFIG_FILE = "cfg.json"
 WEIGHTS_FILE = "sae_weights.safetensors"

@@ -1,17 +1,19 @@
-"""Trains the paper's ReLU SAE: initial weights, epochs and the schedule, and the plain step."""
+"""Trains the paper's ReLU SAE: initial weights, epochs, the schedule, and the step."""
 
 import math
 from collections.abc import Callable
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from probekit.execution.cores import cores
+from probekit.execution.cores import Cores, cores, spans
 from probekit.execution.device import Replay, resident
+from probekit.kernels.adamw import adamw_row, initial_state, terms_at
+from probekit.kernels.relu_sae import TILE_FEATURES, Tile
 
 from .model import SAE, Weights
-from .relu_cpu import CpuStep
 from .settings import Relu
 
 # A gain smaller than this share doesn't count, as in torch's ReduceLROnPlateau.
@@ -57,6 +59,40 @@ class AutogradStep:
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
         return loss.detach()
+
+
+class CpuStep:
+    """Takes a (batch, width) array and a rate, updates `weights`, and returns the loss."""
+
+    def __init__(self, weights: Weights, settings: Relu, cores: Cores) -> None:
+        self.settings, self.cores, self.count = settings, cores, 0
+        self.state, self.weights = initial_state(weights)
+        tiles = spans(settings.features, TILE_FEATURES)
+        self.tiles = [Tile(self.state, rows, settings.batch_size) for rows in tiles]
+
+    def __call__(self, batch: Tensor, rate: float) -> float:
+        x, settings, state = batch.numpy(), self.settings, self.state
+        error, code_total = state.decoder_bias[0] - x, 0.0
+        for part, total in self.cores.map(lambda tile: tile.forward(x), self.tiles):
+            error += part
+            code_total += total
+        penalty = np.float32(settings.l1 / (len(x) * settings.features))
+        loss = float(np.vdot(error, error)) / error.size + float(penalty) * code_total
+
+        grad = error * np.float32(2 / error.size)
+        bias_grad = np.zeros((1, settings.features), np.float32)
+        squares = self.cores.map(lambda t: t.backward(x, grad, penalty, bias_grad[0]), self.tiles)
+        biases = [(state.encoder_bias, bias_grad), (state.decoder_bias, grad.sum(0, keepdims=True))]
+        biases = biases if settings.biases else []
+        norm = math.sqrt(sum(squares) + sum(float(np.vdot(g, g)) for _, g in biases))
+
+        self.count += 1
+        scale = 1.0 if settings.clip is None else min(1.0, settings.clip / (norm + 1e-6))
+        terms = terms_at(self.count, rate, settings.decay, scale)
+        self.cores.map(lambda tile: tile.move(terms), self.tiles)
+        for bias, gradient in biases:
+            adamw_row(bias, 0, gradient, 0, terms)
+        return float(loss)
 
 
 def train_relu(

@@ -9,21 +9,21 @@
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from probekit.execution.cores import cores, spans
-from probekit.execution.device import resident
+from probekit.errors import ProbekitError
+from probekit.execution.cores import Cores, cores, spans
+from probekit.execution.device import Replay, resident, tensor_cores
+from probekit.kernels.top_k import top_k
+from probekit.kernels.topk_sae import CpuSteps
 
 from .model import SAE, Weights
-from .scaled import Scaled
-from .select import top_k
 from .settings import TopK
-from .topk_cpu import CpuSteps
-from .topk_gpu import GpuSteps
 
 RATE_TIMES_ROOT_WIDTH = 0.05
 WARM_UP_SHARE, COOL_DOWN_SHARE = 0.03, 0.4
@@ -31,6 +31,86 @@ WARM_UP_SHARE, COOL_DOWN_SHARE = 0.03, 0.4
 SILENT_FIRINGS = 50
 SHORTEST_WINDOW = 20
 REVIVE_UNTIL_SHARE = 0.9
+CACHED_FLOATS = 2**18
+
+
+class Scaled(NamedTuple):
+    """Samples as the SAE trains on them: centred, and of unit variance on average."""
+
+    samples: Tensor
+    """(samples, width), as they were captured. They may be mapped from disk."""
+    mean: Tensor
+    scale: float
+
+    @classmethod
+    def of(cls, x: Tensor, lent: Cores) -> Self:
+        chunks = x.split(max(1, CACHED_FLOATS // x.shape[1]))
+        # Summing offsets from one sample keeps float32 accurate, and exact for a constant.
+        offsets = lent.map(lambda chunk: (chunk - x[0]).sum(0), chunks)
+        mean = x[0] + torch.stack(offsets).sum(0) / len(x)
+        squares = lent.map(lambda chunk: (chunk - mean).square_().sum(), chunks)
+        scale = math.sqrt(sum(torch.stack(squares).tolist()) / x.numel())
+        if scale == 0:
+            raise ProbekitError(
+                "the activations are the same for every sample, so there are no features to find; "
+                "choose another site or pooling"
+            )
+        return cls(x, mean, scale)
+
+    def rows(self, numbers: Tensor) -> Tensor:
+        chosen = self.samples.index_select(0, numbers.to(self.samples.device))
+        return chosen.sub_(self.mean).div_(self.scale)
+
+
+class GpuSteps:
+    """What `CpuSteps` does, in torch.
+
+    Gradients are summed by feature in a fixed order, not by atomic adds, so a seed gives one SAE.
+    """
+
+    def __init__(self, weights: Weights, k: int, x: Scaled, device: torch.device) -> None:
+        self.k, self.x = k, x
+        self.weights = Weights(*(w.to(device, copy=True) for w in weights))
+        self.optimizer = torch.optim.Adam(
+            self.weights, fused=True, capturable=device.type == "cuda"
+        )
+        self.numbers = torch.arange(len(weights.encoder), dtype=torch.int32, device=device)
+        self.fired = torch.zeros(len(self.numbers), dtype=torch.bool, device=device)
+        self.is_resident = x.samples.device.type == device.type
+        self.replay = Replay[None](device)
+
+    def __call__(self, batches: Tensor, rates: Sequence[float]) -> None:
+        for rows, rate in zip(batches, rates, strict=True):
+            self.replay(self._step, rows if self.is_resident else self.x.rows(rows), rate)
+
+    def _step(self, batch: Tensor, rate: Tensor | float) -> None:
+        x = self.x.rows(batch) if self.is_resident else batch
+        encoder, encoder_bias, decoder, decoder_bias = self.weights
+        with tensor_cores():
+            values, features = top_k(F.linear(x, encoder, encoder_bias), self.k)
+        active = decoder[features]
+        error = torch.baddbmm((decoder_bias - x)[:, None], values[:, None], active)[:, 0]
+        error *= 2 / len(x)
+        values_grad = (active @ error[:, :, None])[:, :, 0] * (values > 0)
+
+        ordered, order = features.flatten().int().sort(stable=True)
+        samples, starts = order // self.k, torch.searchsorted(ordered, self.numbers)
+
+        def by_feature(rows: Tensor, factors: Tensor) -> Tensor:
+            weights = factors.flatten()[order]
+            return F.embedding_bag(samples, rows, starts, mode="sum", per_sample_weights=weights)
+
+        encoder.grad, decoder.grad = by_feature(x, values_grad), by_feature(error, values)
+        encoder_bias.grad = by_feature(x.new_ones(len(x), 1), values_grad)[:, 0]
+        decoder_bias.grad = error.sum(0)
+        self.fired |= decoder.grad.any(1)
+        # A decoder row stays on the unit sphere, so its gradient loses the part along it.
+        decoder.grad.addcmul_(
+            torch.linalg.vecdot(decoder.grad, decoder)[:, None], decoder, value=-1
+        )
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.step()
+        decoder /= decoder.norm(dim=1, keepdim=True)
 
 
 def shuffled_batches(x: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:

@@ -14,7 +14,8 @@ from torch import Tensor
 from probekit.graph.build import Firings, build_graph, firings_of
 from probekit.graph.model import Graph
 from probekit.graph.settings import GraphSettings
-from probekit.kernels import Floats, Ints, kernel
+from probekit.kernels import Floats, Ints
+from probekit.kernels.nearest import nearest
 from probekit.sae.model import Autoencoder
 from probekit.sae.quality import sparse_codes
 from probekit.stats.schema import FLOOR
@@ -29,28 +30,6 @@ class Matching(NamedTuple):
     """Of the matched ones."""
 
 
-@kernel
-def _nearest(
-    own: tuple[Ints, Ints, Floats], other: tuple[Ints, Ints, Floats], count: int
-) -> tuple[Ints, Floats, Ints]:
-    """Each row's and each column's largest entry in own · other, a row at a time."""
-    (starts, samples, codes), (other_starts, features, other_codes) = own, other
-    best, size = np.zeros(len(starts) - 1, np.int64), np.zeros(len(starts) - 1, np.float32)
-    back, back_size = np.zeros(count, np.int64), np.zeros(count, np.float32)
-    row = np.zeros(count, np.float32)
-    for feature in range(len(starts) - 1):
-        row[:] = 0
-        for at in range(starts[feature], starts[feature + 1]):
-            for entry in range(other_starts[samples[at]], other_starts[samples[at] + 1]):
-                row[features[entry]] += codes[at] * other_codes[entry]
-        for candidate in range(count):
-            if row[candidate] > size[feature]:
-                best[feature], size[feature] = candidate, row[candidate]
-            if row[candidate] > back_size[candidate]:
-                back[candidate], back_size[candidate] = feature, row[candidate]
-    return best, size, back
-
-
 def _at_unit_length(codes: sparse.csr_array) -> sparse.csr_array:
     sizes = np.sqrt(np.bincount(codes.indices, codes.data.astype(np.float64) ** 2))
     data = (codes.data / sizes[codes.indices]).astype(np.float32)
@@ -62,9 +41,7 @@ def match(codes: sparse.csr_array, others: sparse.csr_array) -> Matching:
 
     Codes on the same samples can be compared though the model has rotated its activations.
     """
-    pair = _at_unit_length(codes).T.tocsr(), _at_unit_length(others)
-    own, theirs = ((each.indptr, each.indices, each.data) for each in pair)
-    best, size, back = _nearest(own, theirs, others.shape[1])
+    best, size, back = nearest(_at_unit_length(codes).T.tocsr(), _at_unit_length(others))
     kept = (back[best] == np.arange(len(best))) & (size >= LEAST_SIMILARITY)
     return Matching(np.where(kept, best, -1), size[kept])
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from probekit.adapters.grokking import fourier
 from probekit.adapters.grokking.circuit import answer_share
+from probekit.adapters.grokking.kernels.one_layer_steps import as_weights, gradient, slots_of
 from probekit.adapters.grokking.model import build, examples_of
-from probekit.adapters.grokking.one_layer_cpu import as_weights, gradient, slots_of
 from probekit.adapters.grokking.settings import GrokkingSettings, Task
 from probekit.adapters.grokking.tasks import split
 from probekit.adapters.grokking.trainer import Trainer

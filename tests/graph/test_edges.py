@@ -10,11 +10,10 @@ from scipy.spatial.distance import cosine, jaccard
 
 from probekit import ProbekitError, coactivation_graph, graph_metrics
 from probekit.graph import cofiring
-from probekit.graph.build import firings_of, shuffled_edge_count
-from probekit.graph.hypergeometric import upper_tail
+from probekit.graph.build import firings_of, shuffled_edge_count, spectral_communities
 from probekit.graph.inputs import as_graph
 from probekit.graph.settings import GraphSettings
-from probekit.graph.spectral import spectral_communities
+from probekit.kernels.hypergeometric import upper_tail
 
 
 def groups_among_busy_features(seed, samples=3000):

@@ -8,9 +8,9 @@ import torch
 from scipy import sparse
 
 from probekit import ProbekitError, graph_metrics
-from probekit.graph import adjacency
 from probekit.graph.inputs import as_graph
-from probekit.graph.louvain import _move_nodes, louvain
+from probekit.kernels import adjacency
+from probekit.kernels.louvain import _move_nodes, louvain
 
 
 def by_networkx(graph):

@@ -5,7 +5,7 @@ import torch
 from benchmarks.plain import plain_relu_sae
 from probekit.execution.cores import Cores
 from probekit.sae import relu
-from probekit.sae.relu_cpu import CpuStep
+from probekit.sae.relu import CpuStep
 from probekit.sae.settings import Relu
 from probekit.sae.training import train
 

@@ -1,3 +1,8 @@
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,14 +13,14 @@ from benchmarks.activations import sparse_mixture
 from benchmarks.plain import PlainTopK
 from probekit import ProbekitError
 from probekit.execution.cores import Cores
+from probekit.kernels import topk_sae
+from probekit.kernels.quantized import empty_packed, pack, scores_of
+from probekit.kernels.top_k import select, top_k_by_lanes
+from probekit.kernels.topk_sae import CpuSteps
 from probekit.sae import topk
 from probekit.sae.model import Weights
 from probekit.sae.quality import quality, sparse_codes, unexplained_variance
-from probekit.sae.scaled import Scaled
-from probekit.sae.scores import empty_packed, pack, scores_of
-from probekit.sae.select import select, top_k_by_lanes
-from probekit.sae.topk_cpu import CpuSteps
-from probekit.sae.topk_gpu import GpuSteps
+from probekit.sae.topk import GpuSteps, Scaled
 
 
 def planted(samples=6000, width=32, atoms=48):
@@ -67,12 +72,14 @@ def test_integer_scores_equal_float64s_at_any_shape_and_scale(seed):
     assert not scores[:, features:].any()
 
 
-@pytest.mark.parametrize("in_torch", [False, True])
+@pytest.mark.parametrize("path", ["integers", "floats", "torch"])
 @pytest.mark.parametrize(
     ("width", "features", "k", "batch"),
     [(7, 9, 5, 3), (4, 2, 2, 40), (33, 500, 8, 300), (300, 1000, 40, 64)],
 )
-def test_each_fast_step_equals_autograds(width, features, k, batch, in_torch, device):
+def test_each_fast_step_equals_autograds(width, features, k, batch, path, device, monkeypatch):
+    monkeypatch.setattr(topk_sae, "beats_floats", lambda: path == "integers")
+    in_torch = path == "torch"
     torch.manual_seed(0)
     rows = torch.randn(features, width)
     weights = Weights(
@@ -99,11 +106,31 @@ def test_integer_scores_train_as_good_an_sae_as_floats(monkeypatch):
         saes = (probekit.train_sae(x[:5000], 256, 8, 200, seed=s, device="cpu") for s in range(3))
         return np.mean([unexplained_variance(sae, x[5000:]) for sae in saes])
 
+    monkeypatch.setattr(topk_sae, "beats_floats", lambda: True)
     integers = error()
+    monkeypatch.setattr(topk_sae, "beats_floats", lambda: False)
+    assert integers == pytest.approx(error(), rel=0.01)
     monkeypatch.setattr(
         topk, "CpuSteps", lambda w, k, x, *_: GpuSteps(w, k, x, torch.device("cpu"))
     )
     assert integers == pytest.approx(error(), rel=0.01)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86's extensions")
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"NUMBA_CPU_FEATURES": "+avx,+avx2"}, True),
+        ({"NUMBA_CPU_FEATURES": "+avx,-avx2"}, False),
+        ({"NUMBA_CPU_NAME": "generic"}, False),
+        ({"NUMBA_ENABLE_AVX": "0"}, False),
+    ],
+)
+def test_integers_are_used_only_where_numba_compiles_for_avx2(environment, expected):
+    code = "from probekit.kernels.quantized import beats_floats; print(beats_floats())"
+    others = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=others | environment)
+    assert printed.decode().strip() == str(expected)
 
 
 def test_it_recovers_a_planted_dictionary_in_the_units_of_the_data():
@@ -129,7 +156,9 @@ def test_revival_brings_dead_features_back_without_spoiling_a_low_rank_fit(monke
     assert revived["unexplained_variance"] < 0.03
 
 
-def test_the_seed_decides_the_sae_and_the_number_of_cores_does_not():
+@pytest.mark.parametrize("in_integers", [True, False])
+def test_the_seed_decides_the_sae_and_the_number_of_cores_does_not(in_integers, monkeypatch):
+    monkeypatch.setattr(topk_sae, "beats_floats", lambda: in_integers)
     x, threads, decoders = planted()[0], torch.get_num_threads(), []
     try:
         for count, seed in (1, 0), (3, 0), (3, 1):

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from probekit.graph.adjacency import adjacency_of
-from probekit.graph.louvain import louvain
 from probekit.graph.model import Graph
 from probekit.kernels import Ints
+from probekit.kernels.adjacency import adjacency_of
+from probekit.kernels.louvain import louvain
 from probekit.measure.jobs import Job
 from probekit.measure.probing import features_of
 

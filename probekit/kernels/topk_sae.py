@@ -15,11 +15,9 @@ from torch import Tensor
 from probekit.execution.cores import Cores, spans
 from probekit.kernels import Floats, Ints, kernel
 
-from .adam import State, Update, adam_row, initial_state, update_at
-from .model import Weights
-from .scaled import Scaled
-from .scores import Packed, empty_packed, pack, scores_of
-from .select import select
+from .adamw import AdamTerms, SaeState, adamw_row, initial_state, terms_at, terms_in
+from .quantized import Packed, beats_floats, empty_packed, pack, scores_of
+from .top_k import select
 
 # This many samples' scores are still in the cache when their top k are picked.
 CACHED_SAMPLES = 48
@@ -30,7 +28,7 @@ Source = tuple[Floats, Floats, np.float32]
 """The samples, their mean and their scale."""
 
 
-class Pass(NamedTuple):
+class Activations(NamedTuple):
     """What the first pass leaves for the second. Each has a row for each sample of the batch."""
 
     x: Floats
@@ -40,17 +38,17 @@ class Pass(NamedTuple):
     values_grad: Floats
 
 
-class Firings(NamedTuple):
+class CodesByFeature(NamedTuple):
     """A batch's codes, by feature."""
 
     starts: Ints
     samples: Ints
-    terms: Floats
-    """(firings, 2): the code, and its gradient."""
+    pairs: Floats
+    """(codes, 2): the code, and its gradient."""
 
 
 @kernel
-def _decode(first: int, stop: int, state: State, batch: Pass) -> None:
+def _decode(first: int, stop: int, state: SaeState, batch: Activations) -> None:
     """Fills in the reconstruction's error, and its product with each active decoder row."""
     x, error, features, values, values_grad = batch
     decoder, bias = state.decoder[0], state.decoder_bias[0, 0]
@@ -74,9 +72,9 @@ def _forward(
     stop: int,
     source: Source,
     rows: Ints,
-    state: State,
+    state: SaeState,
     packed: Packed,
-    batch: Pass,
+    batch: Activations,
 ) -> None:
     samples, mean, scale = source
     x = batch.x
@@ -91,8 +89,20 @@ def _forward(
         _decode(start, end, state, batch)
 
 
+def _forward_in_floats(
+    own: slice, source: Source, rows: Ints, state: SaeState, batch: Activations
+) -> None:
+    """`_forward` with the product left to BLAS."""
+    samples, mean, scale = source
+    batch.x[own] = (samples[rows[own]] - mean) / scale
+    scores = batch.x[own] @ state.encoder[0].T
+    scores += state.encoder_bias[0]
+    select(scores, batch.features[own], batch.values[own])
+    _decode(own.start, own.stop, state, batch)
+
+
 @kernel
-def _by_feature(batch: Pass, count: int) -> Firings:
+def _by_feature(batch: Activations, count: int) -> CodesByFeature:
     _, _, features, values, values_grad = batch
     starts = np.zeros(count + 1, np.int64)
     for n in range(len(features)):
@@ -100,35 +110,35 @@ def _by_feature(batch: Pass, count: int) -> Firings:
             starts[features[n, slot] + 1] += values[n, slot] > 0
     starts = np.cumsum(starts)
     ends = starts.copy()
-    samples, terms = np.empty(starts[-1], np.uint32), np.empty((starts[-1], 2), np.float32)
+    samples, pairs = np.empty(starts[-1], np.uint32), np.empty((starts[-1], 2), np.float32)
     for n in range(len(features)):
         for slot in range(features.shape[1]):
             if values[n, slot] > 0:
                 at = ends[features[n, slot]]
-                samples[at], terms[at, 0], terms[at, 1] = n, values[n, slot], values_grad[n, slot]
+                samples[at], pairs[at, 0], pairs[at, 1] = n, values[n, slot], values_grad[n, slot]
                 ends[features[n, slot]] += 1
-    return Firings(starts, samples, terms)
+    return CodesByFeature(starts, samples, pairs)
 
 
 @kernel
 def _move_features(
     first: int,
     stop: int,
-    batch: Pass,
-    firings: Firings,
-    state: State,
-    packed: Packed,
-    update: Update,
+    batch: Activations,
+    codes: CodesByFeature,
+    state: SaeState,
+    packed: Packed | None,
+    terms: AdamTerms,
 ) -> None:
     x, error = batch.x, batch.error
-    starts, samples, terms = firings
+    starts, samples, pairs = codes
     width, encoder_state, decoder_state = x.shape[1], state.encoder, state.decoder
     encoder_grad, decoder_grad = np.empty((1, width), np.float32), np.empty((1, width), np.float32)
     for feature in range(first, stop):
         encoder_grad[:], decoder_grad[:] = 0, 0
         along = np.float32(0)
         for at in range(starts[feature], starts[feature + 1]):
-            n, value, value_grad = samples[at], terms[at, 0], terms[at, 1]
+            n, value, value_grad = samples[at], pairs[at, 0], pairs[at, 1]
             along += value * value_grad
             for i in range(width):
                 encoder_grad[0, i] += value_grad * x[n, i]
@@ -137,90 +147,107 @@ def _move_features(
         # A decoder row stays on the unit sphere, so its gradient loses the part along it.
         for i in range(width):
             decoder_grad[0, i] -= along * decoder_state[0, feature, i]
-        adam_row(encoder_state, feature, encoder_grad, 0, update)
-        adam_row(decoder_state, feature, decoder_grad, 0, update)
+        adamw_row(encoder_state, feature, encoder_grad, 0, terms)
+        adamw_row(decoder_state, feature, decoder_grad, 0, terms)
         squares = np.float32(0)
         for i in range(width):
             squares += decoder_state[0, feature, i] * decoder_state[0, feature, i]
         shrink = np.float32(1) / np.sqrt(squares)
         for i in range(width):
             decoder_state[0, feature, i] *= shrink
-    pack(encoder_state[0], first, stop, packed)
+    if packed is not None:
+        pack(encoder_state[0], first, stop, packed)
 
 
 @kernel
-def _move_biases(batch: Pass, firings: Firings, state: State, update: Update, fired: Ints) -> None:
-    starts, _, terms = firings
+def _move_biases(
+    batch: Activations, codes: CodesByFeature, state: SaeState, terms: AdamTerms, fired: Ints
+) -> None:
+    starts, _, pairs = codes
     encoder_grad = np.zeros((1, len(fired)), np.float32)
     for feature in range(len(fired)):
         fired[feature] |= starts[feature + 1] > starts[feature]
         for at in range(starts[feature], starts[feature + 1]):
-            encoder_grad[0, feature] += terms[at, 1]
+            encoder_grad[0, feature] += pairs[at, 1]
     error = batch.error
     decoder_grad = np.zeros((1, error.shape[1]), np.float32)
     for n in range(len(error)):
         for i in range(error.shape[1]):
             decoder_grad[0, i] += error[n, i]
-    adam_row(state.encoder_bias, 0, encoder_grad, 0, update)
-    adam_row(state.decoder_bias, 0, decoder_grad, 0, update)
+    adamw_row(state.encoder_bias, 0, encoder_grad, 0, terms)
+    adamw_row(state.decoder_bias, 0, decoder_grad, 0, terms)
 
 
 @kernel
 def _steps_on_one_core(
     source: Source,
     batches: Ints,
-    updates: Floats,
-    state: State,
+    schedule: Floats,
+    state: SaeState,
     packed: Packed,
-    batch: Pass,
+    batch: Activations,
     fired: Ints,
 ) -> None:
     """In one call, or many threads would spend their time waiting for the interpreter."""
     for step in range(len(batches)):
-        update = Update(updates[step, 0], updates[step, 1], updates[step, 2], updates[step, 3])
+        terms = terms_in(schedule, step)
         _forward(0, batches.shape[1], source, batches[step], state, packed, batch)
-        firings = _by_feature(batch, len(fired))
-        _move_features(0, len(fired), batch, firings, state, packed, update)
-        _move_biases(batch, firings, state, update, fired)
+        codes = _by_feature(batch, len(fired))
+        _move_features(0, len(fired), batch, codes, state, packed, terms)
+        _move_biases(batch, codes, state, terms, fired)
 
 
 class CpuSteps:
     """Takes (steps, batch size) row numbers and their rates, and updates `weights` and `fired`."""
 
-    def __init__(self, weights: Weights, k: int, x: Scaled, batch_size: int, cores: Cores) -> None:
+    def __init__(
+        self,
+        weights: Sequence[Tensor],
+        k: int,
+        x: tuple[Tensor, Tensor, float],
+        batch_size: int,
+        cores: Cores,
+    ) -> None:
+        samples, mean, scale = x
         self.cores, self.count = cores, 0
-        self.source = x.samples.contiguous().numpy(), x.mean.numpy(), np.float32(x.scale)
+        self.source = samples.contiguous().numpy(), mean.numpy(), np.float32(scale)
         self.state, self.weights = initial_state(weights)
-        features, width = weights.encoder.shape
-        self.packed = empty_packed(features, width)
-        pack(self.state.encoder[0], 0, features, self.packed)
+        _, features, width = self.state.encoder.shape
+        self.packed = empty_packed(features, width) if beats_floats() else None
+        if self.packed:
+            pack(self.state.encoder[0], 0, features, self.packed)
         inputs, error = np.empty((2, batch_size, width), np.float32)
         values, values_grad = np.empty((2, batch_size, k), np.float32)
-        self.batch = Pass(inputs, error, np.empty((batch_size, k), np.uint32), values, values_grad)
+        chosen = np.empty((batch_size, k), np.uint32)
+        self.batch = Activations(inputs, error, chosen, values, values_grad)
         self.sample_spans = spans(batch_size, min(PIECE_SAMPLES, -(-batch_size // 2)))
         self.feature_spans = spans(features, max(1, PIECE_WEIGHTS // width))
         self.fired = torch.zeros(features, dtype=torch.bool)
 
     def __call__(self, batches: Tensor, rates: Sequence[float]) -> None:
         scale, numbers = 2 / batches.shape[1], enumerate(rates, self.count + 1)
-        updates = [update_at(number, rate, grad_scale=scale) for number, rate in numbers]
-        self.count += len(updates)
-        if self.cores.are_several:
-            for rows, update in zip(batches.numpy(), updates, strict=True):
-                self._step_on_all_cores(rows, update)
+        schedule = [terms_at(number, rate, grad_scale=scale) for number, rate in numbers]
+        self.count += len(schedule)
+        if self.cores.are_several or not self.packed:
+            for rows, terms in zip(batches.numpy(), schedule, strict=True):
+                self._step_in_pieces(rows, terms)
             return
         arrays = self.state, self.packed, self.batch, self.fired.numpy()
-        _steps_on_one_core(self.source, batches.numpy(), np.array(updates), *arrays)
+        _steps_on_one_core(self.source, batches.numpy(), np.array(schedule), *arrays)
 
-    def _step_on_all_cores(self, rows: Ints, update: Update) -> None:
+    def _step_in_pieces(self, rows: Ints, terms: AdamTerms) -> None:
         state, packed, batch = self.state, self.packed, self.batch
+
+        def forward(own: slice) -> None:
+            if packed:
+                _forward(own.start, own.stop, self.source, rows, state, packed, batch)
+            else:
+                _forward_in_floats(own, self.source, rows, state, batch)
+
+        self.cores.map(forward, self.sample_spans)
+        codes = _by_feature(batch, len(self.fired))
         self.cores.map(
-            lambda own: _forward(own.start, own.stop, self.source, rows, state, packed, batch),
-            self.sample_spans,
-        )
-        firings = _by_feature(batch, len(self.fired))
-        self.cores.map(
-            lambda own: _move_features(own.start, own.stop, batch, firings, state, packed, update),
+            lambda own: _move_features(own.start, own.stop, batch, codes, state, packed, terms),
             self.feature_spans,
         )
-        _move_biases(batch, firings, state, update, self.fired.numpy())
+        _move_biases(batch, codes, state, terms, self.fired.numpy())

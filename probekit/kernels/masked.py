@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from probekit.kernels import Floats, instruction, kernel
+from probekit.kernels import Floats, instruction, kernel, operands, pointer
 
 BLOCK, PANEL = 64, 64
 CACHE_LINE_FLOATS = 16
@@ -23,41 +23,44 @@ Masks = NDArray[np.uint64]
 
 
 @instruction
-def _add_rows(typing: Any, target: Any, piece: Any, mask: Any, factors: Any, stride: Any) -> Any:
-    """target += Σ factors[i] · piece[i] over the bits i of a non-zero mask. Arrays are addresses.
+def _add_rows(
+    typing: Any, out: Any, left: Any, piece: Any, mask: Any, row: Any, first: Any, inner: Any
+) -> Any:
+    """out[row, first:] += Σ left[row, inner + i] · piece[i] over the bits i of a non-zero mask.
 
     Numba's own loops would store the sum after every term, which halves the speed.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.FloatType(), PANEL)
+        out, left, piece, mask, row, first, inner = operands(context, builder, signature, arguments)
         target, piece = (
-            builder.inttoptr(address, vector.as_pointer()) for address in arguments[:2]
+            pointer(builder, out, [row, first], vector),
+            pointer(builder, piece, [], vector),
         )
-        mask, factors, stride = arguments[2:]
-        left = cgutils.alloca_once_value(builder, mask)
+        remaining = cgutils.alloca_once_value(builder, mask)
         total = cgutils.alloca_once_value(builder, vector(None))
         loop, done = builder.append_basic_block(), builder.append_basic_block()
         builder.branch(loop)
         with builder.goto_block(loop):
-            bits = builder.load(left)
+            bits = builder.load(remaining)
             index = builder.cttz(bits, cgutils.true_bit)
-            address = builder.add(factors, builder.mul(index, stride))
-            factor = builder.load(builder.inttoptr(address, ir.FloatType().as_pointer()))
+            column = builder.add(inner, index)
+            factor = builder.load(pointer(builder, left, [row, column], ir.FloatType()))
             lane = builder.insert_element(vector(None), factor, cgutils.int32_t(0))
             spread = builder.shuffle_vector(lane, lane, ir.VectorType(cgutils.int32_t, PANEL)(None))
-            row = builder.load(builder.gep(piece, [index]), align=4)
-            term = builder.fmul(spread, row, flags=["contract"])
+            entries = builder.load(builder.gep(piece, [index]), align=4)
+            term = builder.fmul(spread, entries, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
             bits = builder.and_(bits, builder.sub(bits, bits.type(1)))
-            builder.store(bits, left)
+            builder.store(bits, remaining)
             builder.cbranch(cgutils.is_not_null(builder, bits), loop, done)
         builder.position_at_end(done)
         builder.store(
             builder.fadd(builder.load(target, align=4), builder.load(total)), target, align=4
         )
 
-    return types.void(types.int64, types.int64, types.uint64, types.int64, types.int64), emit
+    return types.void(out, left, piece, types.uint64, *[types.intp] * 3), emit
 
 
 @kernel
@@ -65,8 +68,6 @@ def multiply(left: Floats, masks: Masks, right: Floats, out: Floats) -> None:
     """`out = (left where masks) @ right`. `out` is contiguous, and whole panels wide."""
     room = np.zeros(BLOCK * PANEL + CACHE_LINE_FLOATS, np.float32)
     piece = room[-np.int64(room.ctypes.data) // 4 % CACHE_LINE_FLOATS :]
-    left_at, out_at = np.int64(left.ctypes.data), np.int64(out.ctypes.data)
-    down, across = left.strides
     out[:] = 0
     for first in range(0, right.shape[1], PANEL):
         for block in range(len(masks)):
@@ -76,11 +77,7 @@ def multiply(left: Floats, masks: Masks, right: Floats, out: Floats) -> None:
                     piece[np.uint64(row * PANEL + i)] = right[source, np.uint64(first + i)]
             for row in range(len(out)):
                 if masks[block, row]:
-                    target = out_at + row * out.strides[0] + 4 * first
-                    factors = left_at + row * down + block * BLOCK * across
-                    _add_rows(
-                        target, np.int64(piece.ctypes.data), masks[block, row], factors, across
-                    )
+                    _add_rows(out, left, piece, masks[block, row], row, first, block * BLOCK)
 
 
 @instruction

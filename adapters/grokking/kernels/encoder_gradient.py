@@ -20,9 +20,9 @@ from torch import Tensor
 from probekit.execution.cores import Cores, spans
 from probekit.kernels import Floats, Ints
 
-from . import kernels
-from .encoder import POSITIONS, Attention, GrokkingTransformer
-from .tasks import Examples
+from ..encoder import POSITIONS, Attention, GrokkingTransformer
+from ..tasks import Examples
+from . import operations as ops
 
 MAX_LAYERS = 2
 SHARD_EXAMPLES = 256
@@ -47,7 +47,7 @@ class _Shard:
         if self.layers > 1:
             x = self._after_attention(self._last_attention(x, "blocks.1.attn"), "blocks.1")
         grad = self._linear(x, "unembed")
-        kernels.loss_gradient(grad, self.answers, self.weight)
+        ops.loss_gradient(grad, self.answers, self.weight)
         grad = self._linear_backward(grad, x, "unembed")
         while self.tape:
             grad = self.tape.pop()(grad)
@@ -72,11 +72,11 @@ class _Shard:
 
     def _norm(self, x: Floats, name: str) -> Floats:
         gain = self.weights[f"{name}.weight"]
-        output, scales = kernels.layer_norm(x, gain, self.weights[f"{name}.bias"])
+        output, scales = ops.layer_norm(x, gain, self.weights[f"{name}.bias"])
 
         def backward(grad: Floats) -> Floats:
             grads = self._zero_grad(f"{name}.weight"), self._zero_grad(f"{name}.bias")
-            kernels.layer_norm_backward(grad, x, scales, gain, *grads)
+            ops.layer_norm_backward(grad, x, scales, gain, *grads)
             return grad
 
         self.tape.append(backward)
@@ -85,13 +85,13 @@ class _Shard:
     def _mlp(self, x: Floats, name: str) -> Floats:
         up = self.weights[f"{name}.up.weight"]
         hidden = x @ up.T
-        slope = kernels.gelu(hidden, self.weights[f"{name}.up.bias"])
+        slope = ops.gelu(hidden, self.weights[f"{name}.up.bias"])
         output = self._linear(hidden, f"{name}.down")
         output += x
 
         def backward(grad: Floats) -> Floats:
             hidden_grad = self._linear_backward(grad, hidden, f"{name}.down")
-            kernels.gelu_backward(hidden_grad, slope, self._zero_grad(f"{name}.up.bias"))
+            ops.gelu_backward(hidden_grad, slope, self._zero_grad(f"{name}.up.bias"))
             self.grads[f"{name}.up.weight"] = hidden_grad.T @ x
             grad += hidden_grad @ up
             return grad
@@ -101,11 +101,11 @@ class _Shard:
 
     def _table_attention(self) -> Floats:
         residual, scores, values = (self.weights[name] for name in TABLES)
-        output, pattern = kernels.table_attention(self.queries, self.keys, residual, scores, values)
+        output, pattern = ops.table_attention(self.queries, self.keys, residual, scores, values)
 
         def backward(grad: Floats) -> Floats:
             grads = map(self._zero_grad, TABLES)
-            kernels.table_attention_backward(grad, self.queries, self.keys, pattern, values, *grads)
+            ops.table_attention_backward(grad, self.queries, self.keys, pattern, values, *grads)
             return grad
 
         self.tape.append(backward)
@@ -127,7 +127,7 @@ class _Shard:
 
         query = by_head((last @ w_query.reshape(width, width).T + b_query) * scale)
         probes = query @ w_key
-        mixed, pattern = kernels.last_attention(probes, x)
+        mixed, pattern = ops.last_attention(probes, x)
         attended = joined(mixed @ w_value.mT) + b_value
         output = self._linear(attended, f"{name}.out")
         output += last
@@ -135,7 +135,7 @@ class _Shard:
         def backward(grad: Floats) -> Floats:
             value_grad = self._linear_backward(grad, attended, f"{name}.out")
             mixed_grad = by_head(value_grad) @ w_value
-            probes_grad, x_grad = kernels.last_attention_backward(mixed_grad, probes, x, pattern)
+            probes_grad, x_grad = ops.last_attention_backward(mixed_grad, probes, x, pattern)
             query_grad = joined(probes_grad @ w_key.mT) * scale
             parts = query_grad.T @ last, query.mT @ probes_grad, by_head(value_grad).mT @ mixed
             self.grads[f"{name}.qkv.weight"] = np.vstack([g.reshape(width, width) for g in parts])

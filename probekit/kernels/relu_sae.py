@@ -1,4 +1,4 @@
-"""The ReLU SAE's step on the CPU.
+"""The ReLU SAE's forward and backward passes on the CPU.
 
 Of its five matrix products, three have the codes or their gradient as one side, and skip the
 entries that didn't fire. Features go through in tiles that stay in the cache.
@@ -7,15 +7,11 @@ entries that didn't fire. Features go through in tiles that stay in the cache.
 import math
 
 import numpy as np
-from torch import Tensor
 
-from probekit.execution.cores import Cores, spans
 from probekit.kernels import Floats, kernel
 
-from .adam import State, Update, adam_row, initial_state, update_at
+from .adamw import AdamTerms, SaeState, adamw_row
 from .masked import BLOCK, CACHE_LINE_FLOATS, PANEL, Masks, masked_dots, multiply
-from .model import Weights
-from .settings import Relu
 
 TILE_FEATURES = 512
 # Below this share of codes, the fourth product is quicker one entry at a time.
@@ -61,9 +57,9 @@ def _through_relu(grad: Floats, codes: Floats, penalty: np.float32, bias_grad: F
 
 
 @kernel
-def _adam_rows(state: Floats, first: int, grads: Floats, update: Update) -> None:
+def _adamw_rows(state: Floats, first: int, grads: Floats, terms: AdamTerms) -> None:
     for row in range(len(grads)):
-        adam_row(state, first + row, grads, row, update)
+        adamw_row(state, first + row, grads, row, terms)
 
 
 @kernel
@@ -77,10 +73,10 @@ def _squares(grads: Floats, width: int) -> float:
     return total
 
 
-class _Tile:
+class Tile:
     """A span of features, with buffers that every step reuses."""
 
-    def __init__(self, state: State, rows: slice, batch_size: int) -> None:
+    def __init__(self, state: SaeState, rows: slice, batch_size: int) -> None:
         self.state, self.rows = state, rows
         size, self.width = rows.stop - rows.start, state.encoder.shape[2]
         self.padded = math.ceil(self.width / PANEL) * PANEL
@@ -107,40 +103,6 @@ class _Tile:
         multiply(self.codes, self.masks, grad, self.decoder_grad)
         return _squares(self.encoder_grad, self.width) + _squares(self.decoder_grad, self.width)
 
-    def move(self, update: Update) -> None:
-        _adam_rows(self.state.encoder, self.rows.start, self.encoder_grad, update)
-        _adam_rows(self.state.decoder, self.rows.start, self.decoder_grad, update)
-
-
-class CpuStep:
-    """Takes a (batch, width) array and a rate, updates `weights`, and returns the loss."""
-
-    def __init__(self, weights: Weights, settings: Relu, cores: Cores) -> None:
-        self.settings, self.cores, self.count = settings, cores, 0
-        self.state, self.weights = initial_state(weights)
-        tiles = spans(settings.features, TILE_FEATURES)
-        self.tiles = [_Tile(self.state, rows, settings.batch_size) for rows in tiles]
-
-    def __call__(self, batch: Tensor, rate: float) -> float:
-        x, settings, state = batch.numpy(), self.settings, self.state
-        error, code_total = state.decoder_bias[0] - x, 0.0
-        for part, total in self.cores.map(lambda tile: tile.forward(x), self.tiles):
-            error += part
-            code_total += total
-        penalty = np.float32(settings.l1 / (len(x) * settings.features))
-        loss = float(np.vdot(error, error)) / error.size + float(penalty) * code_total
-
-        grad = error * np.float32(2 / error.size)
-        bias_grad = np.zeros((1, settings.features), np.float32)
-        squares = self.cores.map(lambda t: t.backward(x, grad, penalty, bias_grad[0]), self.tiles)
-        biases = [(state.encoder_bias, bias_grad), (state.decoder_bias, grad.sum(0, keepdims=True))]
-        biases = biases if settings.biases else []
-        norm = math.sqrt(sum(squares) + sum(float(np.vdot(g, g)) for _, g in biases))
-
-        self.count += 1
-        scale = 1.0 if settings.clip is None else min(1.0, settings.clip / (norm + 1e-6))
-        update = update_at(self.count, rate, settings.decay, scale)
-        self.cores.map(lambda tile: tile.move(update), self.tiles)
-        for bias, gradient in biases:
-            adam_row(bias, 0, gradient, 0, update)
-        return float(loss)
+    def move(self, terms: AdamTerms) -> None:
+        _adamw_rows(self.state.encoder, self.rows.start, self.encoder_grad, terms)
+        _adamw_rows(self.state.decoder, self.rows.start, self.decoder_grad, terms)

@@ -8,7 +8,7 @@ from scipy import sparse
 from probekit.execution.cores import cores, spans
 from probekit.kernels import Ints, kernel
 
-from .bits import Bits, pack, shared
+from .bitsets import Bits, pack, shared
 
 # The cost of following one neighbour, in popcounts.
 NEIGHBOUR_COST = 2

@@ -1,12 +1,10 @@
-"""The hypergeometric tail for millions of pairs, which SciPy's is too slow for."""
+"""Random sets and the tail of their overlap, for millions of pairs: SciPy is too slow."""
 
 import math
 
 import numpy as np
 
-from probekit.kernels import kernel
-
-from .rules.pairs import Numbers
+from probekit.kernels import Doubles, Ints, kernel
 
 
 @kernel
@@ -15,7 +13,7 @@ def _log_choose(n: float, k: float) -> float:
 
 
 @kernel
-def upper_tail(together: Numbers, first: Numbers, second: Numbers, samples: int) -> Numbers:
+def upper_tail(together: Doubles, first: Doubles, second: Doubles, samples: int) -> Doubles:
     """P(overlap ≥ together) for random sets of sizes `first` and `second`.
 
     It is for overlaps above their expectation, where the terms of the sum only shrink.
@@ -31,3 +29,15 @@ def upper_tail(together: Numbers, first: Numbers, second: Numbers, samples: int)
             both += 1
         tails[pair] = total
     return tails
+
+
+@kernel
+def random_subsets(starts: Ints, samples: int, draws: Doubles) -> Ints:
+    """For each CSR row, as many distinct samples as it has, by a partial Fisher-Yates shuffle."""
+    pool, chosen = np.arange(samples).astype(np.int32), np.empty(len(draws), np.int32)
+    for row in range(len(starts) - 1):
+        for taken in range(starts[row + 1] - starts[row]):
+            pick = taken + int(draws[starts[row] + taken] * (samples - taken))
+            pool[taken], pool[pick] = pool[pick], pool[taken]
+            chosen[starts[row] + taken] = pool[taken]
+    return chosen

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from probekit.kernels import Floats, Ints, instruction, kernel
+from probekit.kernels import Floats, Ints, compiles_for, instruction, kernel, operands, pointer
 
 LENGTH = 32_000
 # The sums of a tile fill AVX2's registers.
@@ -26,6 +26,11 @@ class Packed(NamedTuple):
     """(tiles, width / 2, TILE_FEATURES). Each int32 holds two neighbouring entries of a row."""
     units: Floats
     """For each feature, what 1 stands for."""
+
+
+def beats_floats() -> bool:
+    """Narrower integer vectors, and other architectures', lose to the float product of BLAS."""
+    return compiles_for("avx2")
 
 
 def empty_packed(features: int, width: int) -> Packed:
@@ -61,22 +66,24 @@ def pack(encoder: Floats, first: int, stop: int, packed: Packed) -> None:
 
 
 @instruction
-def _tile(typing: Any, rows: Any, columns: Any, pairs: Any, out: Any, stride: Any) -> Any:
-    """One tile of sums, as floats. Arrays are addresses; `out`'s rows are `stride` floats apart."""
+def _tile(typing: Any, rows: Any, first: Any, pairs: Any, tile: Any, out: Any) -> Any:
+    """Fills in `out` for the samples from `first` and the features of `tile`, all contiguous."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         word, size = cgutils.int32_t, TILE_FEATURES
         words, halves = ir.VectorType(word, size), ir.VectorType(ir.IntType(16), 2 * size)
         floats, wide = ir.VectorType(ir.FloatType(), size), ir.VectorType(word, 2 * size)
-        rows = builder.inttoptr(arguments[0], word.as_pointer())
-        columns = builder.inttoptr(arguments[1], halves.as_pointer())
-        out = builder.inttoptr(arguments[3], ir.FloatType().as_pointer())
-        pairs, stride = arguments[2], arguments[4]
+        rows, first, pairs, tile, out = operands(context, builder, signature, arguments)
+        zero, column = first.type(0), builder.mul(tile, tile.type(size))
+        count, stride = (builder.extract_value(array.shape, 1) for array in (pairs, out))
+        rows = pointer(builder, rows, [first, zero], word)
+        columns = pointer(builder, pairs, [tile, zero, zero], halves)
+        out = pointer(builder, out, [first, column], ir.FloatType())
         sums = [cgutils.alloca_once_value(builder, words(None)) for _ in range(TILE_SAMPLES)]
-        with cgutils.for_range(builder, pairs) as loop:
+        with cgutils.for_range(builder, count) as loop:
             right = builder.sext(builder.load(builder.gep(columns, [loop.index]), align=4), wide)
             for row, total in enumerate(sums):
-                at = builder.add(builder.mul(pairs, pairs.type(row)), loop.index)
+                at = builder.add(builder.mul(count, count.type(row)), loop.index)
                 lane = builder.insert_element(
                     words(None), builder.load(builder.gep(rows, [at])), word(0)
                 )
@@ -93,7 +100,7 @@ def _tile(typing: Any, rows: Any, columns: Any, pairs: Any, out: Any, stride: An
             value = builder.sitofp(builder.load(total), floats)
             builder.store(value, builder.bitcast(place, floats.as_pointer()), align=4)
 
-    return types.void(*[types.int64] * 5), emit
+    return types.void(rows, types.intp, pairs, types.intp, out), emit
 
 
 @kernel
@@ -108,15 +115,8 @@ def scores_of(x: Floats, packed: Packed, bias: Floats) -> Floats:
     scores = np.empty((tiled, len(units)), np.float32)
     for tile in range(len(pairs)):
         for n in range(0, tiled, TILE_SAMPLES):
-            _tile(
-                np.int64(rows.ctypes.data) + n * rows.strides[0],
-                np.int64(pairs.ctypes.data) + tile * pairs.strides[0],
-                pairs.shape[1],
-                np.int64(scores.ctypes.data) + 4 * (n * len(units) + tile * TILE_FEATURES),
-                len(units),
-            )
-    # Numba frees an array after its last use, and doesn't count a use of its address.
-    for n in range(min(len(x), len(rows))):
+            _tile(rows, n, pairs, tile, scores)
+    for n in range(len(x)):
         unit = row_units[n]
         for feature in range(len(bias)):
             scores[n, feature] = scores[n, feature] * unit * units[feature] + bias[feature]

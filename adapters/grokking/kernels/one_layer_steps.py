@@ -13,14 +13,14 @@ import torch
 from numpy.typing import NDArray
 
 from probekit.kernels import Floats, Ints, kernel
+from probekit.kernels.adamw import Betas, adamw, terms_at, terms_in
 
-from .kernels import loss_gradient
-from .one_layer import OneLayerTransformer
-from .tasks import Examples
+from ..one_layer import OneLayerTransformer
+from ..tasks import Examples
+from .operations import loss_gradient
 
 f32 = np.float32
 CHUNK = 128
-EPSILON = 1e-8
 
 
 class Slots(NamedTuple):
@@ -33,7 +33,7 @@ class Slots(NamedTuple):
     answers: Ints
 
 
-class Weights(NamedTuple):
+class OneLayerWeights(NamedTuple):
     """In the order of the model's parameters, each as a matrix."""
 
     embed: Floats
@@ -57,9 +57,9 @@ def slots_of(examples: Examples) -> Slots:
     return Slots(used % span, used // span, questions, examples.answers.numpy())
 
 
-def as_weights(tensors: Sequence[torch.Tensor]) -> Weights:
+def as_weights(tensors: Sequence[torch.Tensor]) -> OneLayerWeights:
     """Views that share the tensors' memory."""
-    return Weights(*(t.detach().view(-1, t.shape[-1]).numpy() for t in tensors))
+    return OneLayerWeights(*(t.detach().view(-1, t.shape[-1]).numpy() for t in tensors))
 
 
 @kernel
@@ -162,7 +162,7 @@ def _through_examples(
 
 
 @kernel
-def gradient(w: Weights, slots: Slots, heads: int) -> Weights:
+def gradient(w: OneLayerWeights, slots: Slots, heads: int) -> OneLayerWeights:
     """Of the mean cross-entropy."""
     width, neurons = w.down.shape
     size, count = width // heads, len(slots.tokens)
@@ -219,7 +219,7 @@ def gradient(w: Weights, slots: Slots, heads: int) -> Weights:
             d_embed[i, slots.tokens[slot]] += d_x[slot, i]
             d_position[slots.positions[slot], i] += d_x[slot, i]
     d_logits = d_base[neurons:]
-    return Weights(
+    return OneLayerWeights(
         d_embed,
         d_position,
         by_head.T @ d_asked,
@@ -236,28 +236,22 @@ def gradient(w: Weights, slots: Slots, heads: int) -> Weights:
 
 @kernel
 def _train(
-    state: tuple[Weights, Weights, Weights],
+    state: tuple[OneLayerWeights, OneLayerWeights, OneLayerWeights],
     slots: Slots,
     heads: int,
-    done: int,
-    schedule: NDArray[np.float64],
-    betas: tuple[float, float],
+    schedule: Floats,
+    betas: Betas,
 ) -> None:
-    """AdamW on the weights and their two moments, for each (rate, decay) row of `schedule`."""
-    keep1, keep2, new1, new2 = f32(betas[0]), f32(betas[1]), f32(1 - betas[0]), f32(1 - betas[1])
-    for index in range(len(schedule)):
-        step, (rate, decay) = done + index + 1, schedule[index]
-        size, kept = f32(rate / (1 - betas[0] ** step)), f32(1 - rate * decay)
-        correction = f32((1 - betas[1] ** step) ** -0.5)
-        grads = gradient(state[0], slots, heads)
+    """AdamW on the weights and their two moments, for each row of `schedule`."""
+    for step in range(len(schedule)):
+        terms, grads = terms_in(schedule, step), gradient(state[0], slots, heads)
         for part in range(len(grads)):
             grad, weight = grads[part].ravel(), state[0][part].ravel()
             mean, square = state[1][part].ravel(), state[2][part].ravel()
             for i in range(len(grad)):
-                mean[i] = keep1 * mean[i] + new1 * grad[i]
-                square[i] = keep2 * square[i] + new2 * grad[i] * grad[i]
-                spread = np.sqrt(square[i]) * correction + f32(EPSILON)
-                weight[i] = weight[i] * kept - size * mean[i] / spread
+                weight[i], mean[i], square[i] = adamw(
+                    weight[i], mean[i], square[i], grad[i], terms, betas
+                )
 
 
 class FastSteps:
@@ -278,10 +272,13 @@ class FastSteps:
         self.state = as_weights(parameters), as_weights(means), as_weights(squares)
 
     def __call__(self, done: int, schedule: NDArray[np.float64]) -> None:
+        """`schedule` has the rate and the decay of each step after the `done` so far."""
+        numbered = enumerate(schedule.tolist(), done + 1)
+        terms = [terms_at(step, rate, decay, betas=self.betas) for step, (rate, decay) in numbered]
         # Dead neurons decay into denormals, which are a hundred times slower.
         torch.set_flush_denormal(True)
         try:
-            _train(self.state, self.slots, self.heads, done, schedule, self.betas)
+            _train(self.state, self.slots, self.heads, np.array(terms), self.betas)
         finally:
             torch.set_flush_denormal(False)
         for own in self.moments:

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from probekit.kernels import Ints, instruction, kernel
+from probekit.kernels import Doubles, Floats, Ints, instruction, kernel
 
 Bits = NDArray[np.uint64]
 
@@ -37,3 +37,27 @@ def shared(bits: Bits, a: int, b: int) -> int:
     for word in range(bits.shape[1]):
         count += _popcount(bits[np.uint64(a), word] & bits[np.uint64(b), word])
     return count
+
+
+@kernel
+def later_counts(bits: Bits, start: int, stop: int) -> Doubles:
+    """Rows `start` to `stop` against all rows from `start` on; zero on and below the diagonal."""
+    counts = np.zeros((stop - start, len(bits) - start))
+    for a in range(start, stop):
+        for b in range(a + 1, len(bits)):
+            counts[a - start, np.uint64(b - start)] = shared(bits, a, b)
+    return counts
+
+
+@kernel
+def compress(weights: Doubles, first_column: int) -> tuple[Floats, Ints, Ints]:
+    """The positive entries of `weights`, as CSR arrays."""
+    values, columns = np.empty(weights.size + 1, np.float32), np.empty(weights.size + 1, np.int32)
+    starts, count = np.zeros(len(weights) + 1, np.int32), 0
+    for row in range(len(weights)):
+        for column in range(weights.shape[1]):
+            values[np.uint64(count)] = weights[row, column]
+            columns[np.uint64(count)] = first_column + column
+            count += weights[row, column] > 0
+        starts[row + 1] = count
+    return values[:count].copy(), columns[:count].copy(), starts
