@@ -30,7 +30,7 @@ ALONE: dict[str, Any] = {"study": None, "forecast": None}
 class Update(NamedTuple):
     message: str
     forecasts: pd.DataFrame
-    """All so far, a row for each look."""
+    """All so far, a row for each forecast step."""
 
 
 def _state_of(path: Path, out: Path) -> str:
@@ -77,9 +77,8 @@ def _measured(
 
     from .watch_history import with_history
 
-    needed = [forecaster.curves[place].name for place in forecaster.model.design.curves]
     changes = dict(ALONE)
-    if all(name.probe in (MODEL_PROBE, PLAIN_PROBE) for name in needed):
+    if all(name.probe in (MODEL_PROBE, PLAIN_PROBE) for name in forecaster.needs):
         changes["probes"] = None
     if state := latest_state(path):
         changes["model.curve"] = str(state)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from probekit.errors import ProbekitError
-from probekit.stats.plateaus import noise_of
+from probekit.stats.changes import noise_of
 from probekit.stats.table import Values
 
 from .log import NO_STEPS, RESTARTED, Logged, Part, Remarks

@@ -14,7 +14,16 @@ from scipy.special import log_ndtr
 from probekit.stats.table import Steps, Values
 
 from .inputs import READINGS, Rows
-from .regression import DEPTH, QUANTILES, Aim, Design, Regression, Tree, raw_columns, through_trees
+from .regression import (
+    DEPTH,
+    QUANTILES,
+    Aim,
+    DesignSpec,
+    Regression,
+    Tree,
+    raw_columns,
+    through_trees,
+)
 
 ROUNDS = 12
 TREES, TREE_RATE, TREE_ROWS = 150, 0.08, 0.5
@@ -45,7 +54,13 @@ class Sample(NamedTuple):
         return len(self.runs) / len(np.unique(self.runs))
 
 
-def _design(sample: Sample, curves: tuple[int, ...], with_configs: bool) -> Design:
+class Options(NamedTuple):
+    with_configs: bool = True
+    aim: Aim = "step"
+    with_trees: bool = False
+
+
+def _design(sample: Sample, curves: tuple[int, ...], with_configs: bool) -> DesignSpec:
     columns = (column[np.isfinite(column)] for column in raw_columns(sample.rows, curves).T)
     quantiles = [
         np.quantile(column if len(column) else [0.0], QUANTILES).tolist() for column in columns
@@ -54,7 +69,7 @@ def _design(sample: Sample, curves: tuple[int, ...], with_configs: bool) -> Desi
     shares = {}
     if with_configs and len(names) > 1:
         shares = dict(zip(names, counts / counts.sum(), strict=True))
-    return Design(curves=curves, quantiles=tuple(quantiles), configs=shares)
+    return DesignSpec(curves=curves, quantiles=tuple(quantiles), configs=shares)
 
 
 def _aimed(sample: Sample, aim: Aim, spacing: float) -> Values:
@@ -132,13 +147,9 @@ def _boosted(
 
 
 def fit_regression(
-    sample: Sample,
-    curves: tuple[int, ...],
-    with_configs: bool,
-    aim: Aim,
-    with_trees: bool,
-    spacing: float,
+    sample: Sample, curves: tuple[int, ...], options: Options, spacing: float
 ) -> Regression:
+    with_configs, aim, with_trees = options
     design, y = _design(sample, curves, with_configs), _aimed(sample, aim, spacing)
     inputs = design.inputs(sample.rows)
     intercept, weights, spread = _linear(inputs, y, sample)

@@ -1,42 +1,46 @@
-"""From a study to a forecaster. Every choice is made on runs that its fit did not see.
+"""From a study to a `RegressionForecaster`. Every choice is made on runs that its fit did not see.
 
 Runs are dealt into folds. The signals, the aim and whether to use trees are chosen by the folds'
 errors, and the interval and the alarm are set by the same held-out forecasts.
 """
 
-import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
 from fnmatch import fnmatch
 from typing import NamedTuple
 
 import numpy as np
 
 from probekit.errors import ProbekitError, suggestion
+from probekit.stats.changes import reached
 from probekit.stats.findings import Emergence, emergence_of
 from probekit.stats.kinds import unit_of
-from probekit.stats.outcomes import Outcome, curves_of, rising_levels
+from probekit.stats.outcomes import curves_of, rising_levels
 from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE, Name
 from probekit.stats.settings import Analysis
-from probekit.stats.table import MetricsTable, Traces, Values
+from probekit.stats.table import MetricsTable, Values
 
-from .censored import CLEAR_GAIN, FOLDS, Sample, fit_regression, gain_of, select_signals
-from .forecaster import COVERAGE, MOST_LOOKS, Calibration, Forecaster, belief_of, scale_of
-from .inputs import Curve, curve_of, joined, rows_of
-from .passing import reached
-from .regression import Aim, Regression
+from .censored import CLEAR_GAIN, FOLDS, Options, Sample, fit_regression, gain_of, select_signals
+from .forecaster import BASELINES, HOLD, is_control
+from .inputs import InputCurve, curve_of, joined, rows_of
+from .regression import Regression
+from .regression_forecaster import (
+    COVERAGE,
+    MOST_FORECASTS,
+    Calibration,
+    RegressionForecaster,
+    estimate_of,
+    fingerprints,
+    scale_of,
+)
 
 FEWEST_RUNS, FEWEST_EVENTS = 10, 5
 MOST_CURVES, MOST_SCORES = 500, 8
-LOOKS, START = 24, 6
+FITTED_STEPS = 24
 EARLY_SHARE = 0.75
 FALSE_ALARMS = 0.05
 # With too few controls to go by, an alarm takes a chance of 95%.
 CAUTIOUS_LOG_ODDS = math.log(19)
-# A run that was followed for this share of the budget without an event is a control.
-FOLLOWED_SHARE = 0.95
-BASELINES = ("clock", "configuration", "scores")
 
 
 class Candidate(NamedTuple):
@@ -44,22 +48,10 @@ class Candidate(NamedTuple):
 
     curves: tuple[int, ...] | None
     """None to select them, afresh in each fold."""
-    with_configs: bool
-    aim: Aim
-    with_trees: bool
+    options: Options
     by_fold: list[Regression]
     forecasts: Values
     errors: Values
-
-
-def fingerprints(traces: Traces, curves: Sequence[Curve], model: Regression) -> set[str]:
-    """Of the curves that `model` reads: whole, and their start, which a longer run shares."""
-    names = [curves[place].name for place in dict.fromkeys((0, *model.design.curves))]
-    own = [traces[name].mean.astype(np.float32) for name in names if name in traces]
-    return {
-        hashlib.sha256(b"".join(v[:end].tobytes() for v in own)).hexdigest()[:16]
-        for end in (START, None)
-    }
 
 
 def log_errors(forecasts: Values, times: Values, emerged: np.ndarray, budget: float) -> Values:
@@ -74,8 +66,8 @@ def conformal_quantile(scores: Values, share: float) -> float | None:
     return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else None
 
 
-class Study:
-    """The runs to fit on, at the looks to fit at."""
+class TrainingSet:
+    """The runs to fit on, with a row for each at each of some steps until its event."""
 
     def __init__(self, metrics: MetricsTable, emergence: Emergence, signals: list[Name]) -> None:
         self.outcomes = [o for o in emergence.outcomes if o.time > o.start]
@@ -99,7 +91,7 @@ class Study:
         present = {name for traces in self.runs for name in traces}
         scores = [name for name in (*emergence.scores, *others) if name in present][:MOST_SCORES]
         signals = [name for name in signals if name in present]
-        self.curves: list[Curve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
+        self.curves: list[InputCurve] = [curve_of(name, self.runs) for name in (*scores, *signals)]
         self.scores = tuple(range(len(scores)))
         self.signals = tuple(range(len(scores), len(self.curves)))
         every = [traces[target].steps for traces in self.runs]
@@ -109,8 +101,10 @@ class Study:
         self.budget = float(max(usual_end, *(o.time for o in self.outcomes if o.emerged)))
         first = max(1.0, float(np.median([steps[1] for steps in every])))
         # Closer together early on, where a forecast is hardest and worth most.
-        looks = first + np.linspace(0, 1, LOOKS, endpoint=False) ** 2 * (self.budget - first)
-        self.looks = np.unique(first + np.round((looks - first) / self.spacing) * self.spacing)
+        spread = first + np.linspace(0, 1, FITTED_STEPS, endpoint=False) ** 2 * (
+            self.budget - first
+        )
+        self.steps = np.unique(first + np.round((spread - first) / self.spacing) * self.spacing)
         times = np.array([o.time for o in self.outcomes])
         emerged = np.array([o.emerged for o in self.outcomes])
         self.sample = self._sample(times, emerged)
@@ -118,7 +112,7 @@ class Study:
         self.folds = order.argsort() % FOLDS
 
     def _sample(self, times: Values, emerged: np.ndarray) -> Sample:
-        own = [self.looks[(self.looks >= o.start) & (self.looks < o.time)] for o in self.outcomes]
+        own = [self.steps[(self.steps >= o.start) & (self.steps < o.time)] for o in self.outcomes]
         runs = np.repeat(np.arange(len(own)), [len(steps) for steps in own])
         if len(np.unique(runs)) < FEWEST_RUNS:
             raise ProbekitError(
@@ -130,54 +124,41 @@ class Study:
         return Sample(rows, runs, times[runs], emerged[runs])
 
     def fitted(
-        self,
-        sample: Sample,
-        curves: tuple[int, ...] | None,
-        with_configs: bool,
-        aim: Aim,
-        with_trees: bool,
+        self, sample: Sample, curves: tuple[int, ...] | None, options: Options
     ) -> Regression:
         if curves is None:
             curves = select_signals(sample, self.scores, self.signals, self.spacing)
-        return fit_regression(sample, curves, with_configs, aim, with_trees, self.spacing)
+        return fit_regression(sample, curves, options, self.spacing)
 
     def _tried(
-        self,
-        curves: tuple[int, ...] | None,
-        with_configs: bool,
-        aim: Aim,
-        with_trees: bool,
-        like: Candidate | None = None,
+        self, curves: tuple[int, ...] | None, options: Options, like: Candidate | None = None
     ) -> Candidate:
         sample = self.sample
         models, forecasts = [], np.empty(len(sample.runs))
         for fold in range(FOLDS):
             held = self.folds[sample.runs] == fold
             own = like.by_fold[fold].design.curves if like else curves
-            models.append(self.fitted(sample.at(~held), own, with_configs, aim, with_trees))
+            models.append(self.fitted(sample.at(~held), own, options))
             forecasts[held] = models[-1].forecast(sample.rows.at(held))
         errors = abs(log_errors(forecasts, sample.times, sample.emerged, self.budget))
-        return Candidate(curves, with_configs, aim, with_trees, models, forecasts, errors)
+        return Candidate(curves, options, models, forecasts, errors)
 
     def best(self, curves: tuple[int, ...] | None, with_configs: bool = True) -> Candidate:
         """The better aim, and then trees if they help."""
-        first = self._tried(curves, with_configs, "step", False)
-        linear = min(first, self._tried(curves, with_configs, "wait", False, first), key=_error)
+        first = self._tried(curves, Options(with_configs))
+        linear = min(first, self._tried(curves, Options(with_configs, "wait"), first), key=_error)
         if curves == ():
             return linear
-        return min(linear, self._tried(curves, with_configs, linear.aim, True, first), key=_error)
-
-
-def is_control(outcome: Outcome, budget: float) -> bool:
-    return not outcome.emerged and outcome.time >= FOLLOWED_SHARE * budget
+        boosted = self._tried(curves, linear.options._replace(with_trees=True), first)
+        return min(linear, boosted, key=_error)
 
 
 def _error(candidate: Candidate) -> float:
     return float(candidate.errors.mean())
 
 
-def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
-    """At each look every waiting run has one row, so their scores are exchangeable."""
+def _calibration(study: TrainingSet, chosen: Candidate) -> list[Calibration]:
+    """At each step every waiting run has one row, so their scores are exchangeable."""
     sample, expected = study.sample, chosen.forecasts
     errors = np.log(expected / sample.times)
     # A censored run is covered by any interval that reaches its end.
@@ -202,23 +183,23 @@ def _calibration(study: Study, chosen: Candidate) -> list[Calibration]:
 
 
 def _alarm(
-    study: Study,
+    study: TrainingSet,
     chosen: Candidate,
     calibration: list[Calibration],
     sign: int,
     rising: dict[str, float],
 ) -> tuple[float, int]:
-    """The log-odds that at most 5% of controls pass at any look, and the count of controls."""
+    """The log-odds that at most 5% of controls pass at any step, and the count of controls."""
     peaks = []
     for traces, outcome, fold in zip(study.runs, study.outcomes, study.folds, strict=True):
         if is_control(outcome, study.budget):
-            at, _, values = traces[study.curves[0].name].thinned(MOST_LOOKS)
-            is_flat = ~reached(sign * values > sign * rising[outcome.config])
-            steps = at[is_flat & (at >= study.looks[0])].astype(float)
+            at, _, values = traces[study.curves[0].name].thinned(MOST_FORECASTS)
+            is_flat = ~reached(sign * values > sign * rising[outcome.config], HOLD)
+            steps = at[is_flat & (at >= study.steps[0])].astype(float)
             rows = rows_of(traces, outcome.config, study.curves, steps)
             expected = chosen.by_fold[fold].forecast(rows)
-            belief = belief_of(expected, steps, calibration, study.budget)
-            peaks.append(belief.log_odds.max(initial=-100))
+            estimate = estimate_of(expected, steps, calibration, study.budget)
+            peaks.append(estimate.log_odds.max(initial=-100))
     bar = conformal_quantile(np.array(peaks), 1 - FALSE_ALARMS)
     # Never under even odds: an alarm says that the event is likely.
     return max(0.0, bar) if bar is not None else max([CAUTIOUS_LOG_ODDS, *peaks]), len(peaks)
@@ -240,7 +221,7 @@ def _wanted_signals(
     return names
 
 
-def _comparisons(study: Study, sample_metrics: set[Name]) -> dict[str, Candidate]:
+def _comparisons(study: TrainingSet, sample_metrics: set[Name]) -> dict[str, Candidate]:
     baselines = study.best((), with_configs=False), study.best(()), study.best(study.scores)
     found = dict(zip(BASELINES, baselines, strict=True))
     names = {place: study.curves[place].name for place in study.signals}
@@ -254,7 +235,7 @@ def _comparisons(study: Study, sample_metrics: set[Name]) -> dict[str, Candidate
     return found
 
 
-def _rising(study: Study, emergence: Emergence, sign: int) -> dict[str, float]:
+def _rising(study: TrainingSet, emergence: Emergence, sign: int) -> dict[str, float]:
     scores = {o.run: t[emergence.target] for o, t in zip(study.outcomes, study.runs, strict=True)}
     events = {run: by_rule["threshold"] for run, by_rule in emergence.events.items()}
     levels = rising_levels(
@@ -265,7 +246,7 @@ def _rising(study: Study, emergence: Emergence, sign: int) -> dict[str, float]:
 
 def fit_table(
     metrics: MetricsTable, settings: Analysis, patterns: list[str] | None = None
-) -> Forecaster:
+) -> RegressionForecaster:
     # Training often stops as soon as it succeeds, so one checkpoint past the level is an event.
     rule = settings.threshold.model_copy(update={"hold": 1})
     emergence = emergence_of(
@@ -273,7 +254,7 @@ def fit_table(
     )
     if emergence is None:
         raise ProbekitError("name the capability to forecast")
-    study = Study(metrics, emergence, _wanted_signals(metrics, emergence, patterns))
+    study = TrainingSet(metrics, emergence, _wanted_signals(metrics, emergence, patterns))
     comparisons = _comparisons(study, metrics.sample_metrics)
     chosen = baseline = min((comparisons[name] for name in BASELINES), key=_error)
     if study.signals:
@@ -289,7 +270,8 @@ def fit_table(
         if gain_of(baseline.errors[early], best.errors[early], sample.runs[early]) >= CLEAR_GAIN:
             chosen = best
     model, *others = (
-        study.fitted(study.sample, *each[:4]) for each in (chosen, *comparisons.values())
+        study.fitted(study.sample, each.curves, each.options)
+        for each in (chosen, *comparisons.values())
     )
     sign = -1 if emergence.kind == "loss" else 1
     calibration = _calibration(study, chosen)
@@ -303,7 +285,7 @@ def fit_table(
         if by["threshold"].step is not None
     )
     marks = Counter(m for traces in study.runs for m in fingerprints(traces, study.curves, model))
-    return Forecaster(
+    return RegressionForecaster(
         unit=study.unit,
         kind=emergence.kind,
         level=(level or 0) / study.unit,

@@ -31,7 +31,7 @@ class Tree(Settings):
     leaves: Annotated[tuple[float, ...], Field(min_length=2**DEPTH, max_length=2**DEPTH)]
 
 
-class Design(Settings):
+class DesignSpec(Settings):
     """How rows become inputs: each curve's readings, then the step, then the configurations."""
 
     curves: tuple[int, ...]
@@ -87,7 +87,7 @@ def through_trees(trees: tuple[Tree, ...], inputs: Values) -> Values:
 
 
 class Regression(Settings):
-    design: Design
+    design: DesignSpec
     aim: Aim
     spacing: PositiveFloat
     """The usual steps between checkpoints."""

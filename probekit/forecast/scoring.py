@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,7 @@ from probekit.stats.outcomes import Outcome, curves_of, events_of, outcomes_of
 from probekit.stats.settings import HEADLINE_SHARE, SCORED_SHARES, Analysis, Threshold
 from probekit.stats.table import MetricsTable, Traces
 
-from .fitting import BASELINES, fingerprints, is_control
-from .forecaster import Forecaster, stacked
+from .forecaster import BASELINES, Forecaster, is_control, stacked
 
 FORMAT = 1
 USUAL = "usual_step"
@@ -28,7 +28,7 @@ class Scores:
     scored: pd.DataFrame
     """A row for each waiting run at each share of its configuration's usual delay."""
     forecasts: pd.DataFrame
-    """A row for each run at each look."""
+    """A row for each run at each forecast step."""
 
 
 def _share(flags: Any) -> float | None:
@@ -57,19 +57,19 @@ def _outcomes(
     ]
 
 
-def _scored(forecaster: Forecaster, traces: Traces, outcome: Outcome, usual: float) -> pd.DataFrame:
+def _scored(
+    forecaster: Forecaster, comparisons: list[str], traces: Traces, outcome: Outcome, usual: float
+) -> pd.DataFrame:
     shares = np.array(
         [share for share in SCORED_SHARES if outcome.start <= share * usual < outcome.time]
     )
     steps = np.floor(shares * usual)
     table = forecaster.forecasts(traces, outcome.config, steps)
     table["share"] = shares[np.searchsorted(steps, table["step"])]
-    rows = forecaster.rows(traces, outcome.config, table["step"].to_numpy(float))
-    table = table.assign(
-        **{name: model.forecast(rows) for name, model in forecaster.comparisons.items()}
-    )
+    waiting = table["step"].to_numpy(float)
+    table = table.assign(**forecaster.compared(comparisons, traces, outcome.config, waiting))
     usual_step = forecaster.usual_steps.get(outcome.config, forecaster.usual_step)
-    table[USUAL] = np.maximum(usual_step, table["step"] + forecaster.model.spacing / 2)
+    table[USUAL] = np.maximum(usual_step, table["step"] + forecaster.spacing / 2)
     return table.assign(
         run=outcome.run, config=outcome.config, true_step=outcome.time, emerged=outcome.emerged
     )
@@ -81,13 +81,10 @@ def _errors(rows: pd.DataFrame, column: str, budget: float) -> "pd.Series[float]
     return missed.where(rows["emerged"], missed.clip(upper=0)).abs()
 
 
-def _accuracy(rows: pd.DataFrame, forecaster: Forecaster) -> dict[str, Any]:
+def _accuracy(rows: pd.DataFrame, comparisons: list[str], budget: float) -> dict[str, Any]:
     def medians(own: pd.DataFrame) -> dict[str, float | None]:
-        columns = ["expected_step", USUAL, *forecaster.comparisons]
-        return {
-            c: float(_errors(own, c, forecaster.budget).median()) if len(own) else None
-            for c in columns
-        }
+        columns = ["expected_step", USUAL, *comparisons]
+        return {c: float(_errors(own, c, budget).median()) if len(own) else None for c in columns}
 
     found: dict[str, Any] = {"runs": len(rows), "events": int(rows["emerged"].sum())}
     for suffix, own in ("", rows), ("_emerged", rows[rows["emerged"]]):
@@ -131,29 +128,20 @@ def score_table(
     forecaster: Forecaster, metrics: MetricsTable, usual_steps: Mapping[str, float] | None = None
 ) -> Scores:
     """`usual_steps` times the forecasts in configurations that the forecaster doesn't know."""
-    seen = set(forecaster.fingerprints)
     runs, fitted_on = {}, 0
     for run, traces in metrics.runs.items():
         with at(f'run "{run}"'):
-            own = forecaster.own_names(traces)
-        if seen & fingerprints(own, forecaster.curves, forecaster.model):
+            own = forecaster.aligned(traces)
+        if forecaster.was_fitted_on(own):
             fitted_on += 1
         elif forecaster.target in own:
             runs[run] = own
     if not runs:
         raise ProbekitError("the forecaster was fitted on all of these runs; score it on others")
-    # A comparison whose own signal these runs lack can't be made.
-    present = {name for traces in runs.values() for name in traces}
-    usable = {
-        name: model
-        for name, model in forecaster.comparisons.items()
-        if name in BASELINES
-        or all(
-            forecaster.curves[p].name in present or forecaster.curves[p].optional
-            for p in model.design.curves
-        )
-    }
-    forecaster = forecaster.model_copy(update={"comparisons": usable, "unit": 1})
+    comparisons = forecaster.comparisons_on({name for traces in runs.values() for name in traces})
+    # The runs are aligned, so their accuracies are shares by now.
+    forecaster = forecaster.model_copy(update={"unit": 1})
+    accuracy = partial(_accuracy, comparisons=comparisons, budget=forecaster.budget)
     outcomes = _outcomes(forecaster, runs, dict(metrics.configs))
     # A configuration that never emerged has no usual delay, and serves only as a control.
     usual = (
@@ -166,7 +154,7 @@ def score_table(
             f"no run has an event, or goes on to step {forecaster.budget:,.0f} without one"
         )
     parts = [
-        _scored(forecaster, runs[o.run], o, usual.get(o.config, forecaster.usual_step))
+        _scored(forecaster, comparisons, runs[o.run], o, usual.get(o.config, forecaster.usual_step))
         for o in followed
     ]
     scored = pd.concat(parts, ignore_index=True)
@@ -177,18 +165,13 @@ def score_table(
         "capability": str(forecaster.target),
         "budget": forecaster.budget,
         "rests_on": list(forecaster.rests_on),
-        **_accuracy(headline, forecaster),
+        **accuracy(headline),
         **_alarms(forecasts, outcomes, forecaster.budget),
         "all_runs": len(outcomes),
         "left_out_as_fitted_on": fitted_on,
         "left_out_as_cut_short": len(outcomes) - len(followed),
-        "by_share": [
-            {"share": s} | _accuracy(scored[scored["share"] == s], forecaster)
-            for s in SCORED_SHARES
-        ],
-        "by_config": {
-            str(c): _accuracy(own, forecaster) for c, own in headline.groupby("config", sort=False)
-        },
+        "by_share": [{"share": s} | accuracy(scored[scored["share"] == s]) for s in SCORED_SHARES],
+        "by_config": {str(c): accuracy(own) for c, own in headline.groupby("config", sort=False)},
     }
     front = ["run", "config", "share", "step", "true_step", "emerged"]
     return Scores(summary, scored[front + [c for c in scored.columns if c not in front]], forecasts)

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from probekit.stats.changes import first_held, reached
 from probekit.stats.table import Traces
 
-from .forecaster import Forecaster
-from .passing import HOLD, event_in, reached
+from .forecaster import HOLD, Forecaster
 
 
 def latest_forecast(
@@ -16,24 +16,23 @@ def latest_forecast(
 
     None too early, or once the capability has passed the level.
     """
-    own = forecaster.own_names(traces)
-    if reached(forecaster.is_past(own[forecaster.target]))[-1]:
+    own = forecaster.aligned(traces)
+    if reached(forecaster.is_past(own[forecaster.target]), HOLD)[-1]:
         return None
-    names = [forecaster.curves[place].name for place in (0, *forecaster.model.design.curves)]
-    ends = {name: own[name].steps[-1] for name in names if name in own}
+    ends = {name: own[name].steps[-1] for name in forecaster.needs if name in own}
     stopped = forecaster.stopped(own, max(ends.values()))
     step = min(end for name, end in ends.items() if name not in stopped)
-    if step < forecaster.calibration[0].step:
+    if step < forecaster.first_step:
         return None
     table = forecaster.forecasts(traces, config, np.array([step], float))
     return table.iloc[0] if len(table) else None
 
 
 def status_line(forecaster: Forecaster, traces: Traces, config: str) -> str:
-    capability = forecaster.own_names(traces)[forecaster.target]
+    capability = forecaster.aligned(traces)[forecaster.target]
     steps, past = capability.steps, forecaster.is_past(capability)
     start, level = f"Step {steps[-1]:,}:", f"{forecaster.level:.3g}"
-    if (event := event_in(past)) is not None:
+    if (event := first_held(past, HOLD)) is not None:
         when = f"between steps {steps[event - 1]:,} and" if event else "by step"
         line = (
             f"{start} {forecaster.target} has passed {level}. It emerged {when} {steps[event]:,}."
@@ -45,7 +44,7 @@ def status_line(forecaster: Forecaster, traces: Traces, config: str) -> str:
             f"That is an event if it stays there for {HOLD} evaluations in a row."
         )
     if (now := latest_forecast(forecaster, traces, config)) is None:
-        first = forecaster.calibration[0].step
+        first = forecaster.first_step
         if steps[-1] >= first:
             return f"{start} waiting for the forecaster's other curves to reach this step."
         return f"{start} forecasts start at step {first:,.0f}."

@@ -55,7 +55,7 @@ SEED = re.compile(r"(?<![a-z])(seed|s|trial|rep|run|version)[-_= ]?\d+(?![.\d])"
 LAST_NUMBER = re.compile(r"(?<![.\d])\d+(?=\D*$)")
 
 
-class Inferred(NamedTuple):
+class Configurations(NamedTuple):
     configs: dict[str, str]
     """By run."""
     used: list[str]
@@ -136,7 +136,7 @@ def infer_configs(
     names: list[Name],
     given: Mapping[str, str],
     texts: Mapping[str, Mapping[str, str]],
-) -> Inferred:
+) -> Configurations:
     """A constant is a setting if runs share its value, or if it is named like a hyperparameter.
 
     A schedule is known by its peak, and a count of tokens by its rate. A constant of another name,
@@ -169,5 +169,5 @@ def infer_configs(
             no_signals |= {name: SETTING} if is_constant else {}
     configs, used = _refined(given, columns)
     if not any(configs.values()) and (named := _from_names(runs)):
-        return Inferred(named, ["their names"], no_signals)
-    return Inferred(configs, used, no_signals)
+        return Configurations(named, ["their names"], no_signals)
+    return Configurations(configs, used, no_signals)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .plateaus import Plateau, before_largest_rise, noise_of, plateaus_of, sustained
+from .changes import first_held, noise_of, sustained
+from .plateaus import Plateau, before_largest_rise, plateaus_of
 from .schema import CapabilityKind
 from .settings import Jump, Threshold
 from .table import Steps, Values
@@ -186,17 +187,13 @@ def _width(steps: Steps, a: Values, event: int, plateau: float, best: float) -> 
     return _crossing(steps, a, top, high) - _crossing(steps, a, foot, low)
 
 
-def _first(flags: np.ndarray, start: int = 0) -> int | None:
-    return start + int(flags[start:].argmax()) if flags[start:].any() else None
-
-
 def _passing(a: Values, level: float, rise: Rise, hold: int) -> int | None:
     """The first checkpoint from which `a` stays past the level until it is clear of the noise."""
-    floors, ceilings = sustained(a, hold), -sustained(-a, hold)
-    clear = _first(floors >= min(level + CLEAR_DEVIATIONS * rise.noise, rise.best))
+    clear = first_held(a >= min(level + CLEAR_DEVIATIONS * rise.noise, rise.best), hold)
     if clear is None or rise.best < level:
         return None
-    return _first(floors >= level, int(np.flatnonzero(ceilings[:clear] < level).max(initial=0)))
+    last_below = np.flatnonzero(sustained(a < level, hold)[:clear]).max(initial=0)
+    return first_held(a >= level, hold, int(last_below))
 
 
 def _why_not(
@@ -255,8 +252,8 @@ def _event(curve: Curve, rule: Threshold, rise: Rise, shared: float | None = Non
         reason = _why_not(curve, rule, rise, plateau, least, None if given is None else level)
         return Event(level=rule.level, plateau=curve.value_at(plateau), reason=reason)
 
-    collapse = _first(-sustained(-a, max(rule.hold, 2)) < (plateau + level) / 2, i)
-    recovery = None if collapse is None else _first(sustained(a, rule.hold) >= level, collapse)
+    collapse = first_held(a < (plateau + level) / 2, max(rule.hold, 2), i)
+    recovery = None if collapse is None else first_held(a >= level, rule.hold, collapse)
     return Event(
         step=int(steps[i]),
         previous_step=int(steps[i - 1]),

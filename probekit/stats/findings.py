@@ -8,7 +8,7 @@ import pandas as pd
 
 from probekit.errors import ProbekitError, listed
 
-from .configurations import SETTING, Inferred, infer_configs
+from .configurations import SETTING, Configurations, infer_configs
 from .copies import copies_of
 from .evaluations import as_evaluated
 from .events import Event
@@ -18,7 +18,7 @@ from .many_runs import COLUMNS as LANDMARK_COLUMNS
 from .many_runs import many_runs, runs_needed
 from .one_run import one_run, thinned_to_its_rise
 from .outcomes import Outcome, curves_of, events_of, outcomes_of
-from .rescalings import follows
+from .residuals import is_rescaling
 from .schema import MODEL_PROBE, CapabilityKind, Name, resolve, words_of
 from .settings import Analysis
 from .table import MetricsTable, Traces
@@ -137,12 +137,14 @@ def _rescalings(emergence: Emergence) -> dict[Name, Name]:
         name: score
         for name in emergence.signals
         for score in reversed(emergence.scores)
-        if follows((each[name], each[score]) for each in runs if name in each and score in each)
+        if is_rescaling(
+            (each[name], each[score]) for each in runs if name in each and score in each
+        )
     }
 
 
 def _untested(
-    metrics: MetricsTable, emergence: Emergence | None, found: Inferred
+    metrics: MetricsTable, emergence: Emergence | None, found: Configurations
 ) -> dict[str, str]:
     """Why each curve of the log, apart from the capability, has no verdict."""
     reasons = dict(metrics.untested)

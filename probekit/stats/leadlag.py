@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .correlation import fisher_z
-from .grid import grids, news
+from .readings import grids, latest_values
 from .schema import Name
 from .table import Z_95, Traces, Values
 
@@ -54,7 +54,7 @@ def _by_seed(
 ) -> Iterable[tuple[Name, Values]]:
     """Each signal's (lags, seeds) correlations in one run."""
     for steps, capability, members in grids(traces, traces[target], names):
-        seeds = [news(traces[name], steps, traces[name].by_seed) for name in members]
+        seeds = [latest_values(traces[name], steps, traces[name].by_seed) for name in members]
         columns = np.hstack(seeds)
         r = np.array([lagged_correlations(columns, capability, k + 1) for k in range(max_lag)])
         ends = np.cumsum([0, *(each.shape[1] for each in seeds)]).tolist()

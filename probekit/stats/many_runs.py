@@ -1,13 +1,13 @@
 """The many-run test: among runs still waiting, does a signal tell which will emerge first?
 
-The run is the unit. A signal's level and slope become normal scores within each cell of a look,
-and are correlated with the cell's scores. Two things must hold, each against the largest statistic
-over all signals and looks when runs are permuted within their cells:
+The run is the unit. A signal's level and slope become normal scores within each risk set, and are
+correlated with the order of the events. Two things must hold, each against the largest statistic
+over all signals and landmarks when runs are permuted within their risk sets:
 
 - it adds: the correlation survives regressing both sides on the capability and the losses so far
   (Freedman and Lane's permutation of residuals);
-- it is no echo: the correlation survives taking off the signal's shadow, with that regression and
-  without. A clean, late or smoothed copy of a noisy score passes the first, but not this.
+- it is no echo: the correlation holds for the signal's residual (`residuals.py`), with that
+  regression and without. A clean, late or smoothed copy of a noisy score passes only the first.
 """
 
 import math
@@ -21,25 +21,24 @@ from scipy.special import chndtr, chndtrinc, ndtri
 
 from .correlation import NOTHING_LEFT, basis_of, fisher_z, interval, share_at_least, unit_residuals
 from .covariates import clocks, covariates_of
-from .history import READINGS, readings_of
-from .landmarks import GONE_BY_HORIZON, Look, looks, surely_later
+from .landmarks import GONE_BY_HORIZON, RiskPool, risk_pools, stratified, surely_later
 from .outcomes import Outcome
+from .readings import READINGS, readings_of
+from .residuals import fitted_from_scores
 from .schema import Name
-from .shadows import shadows
-from .strata import stratified
 from .table import Z_95, MetricsTable, Steps, Traces, Values, logged_together
 from .verdict import ALPHA, USEFUL_EFFECT, SignalTest, with_verdict
 
 PERMUTATIONS = 1999
 CHUNK_VALUES = 2**22
 FEWEST_FREE = 5
-"""The degrees of freedom that a look must have left."""
+"""The degrees of freedom that a test must have left."""
 # Taken off each reading's z. A slope that lasts shows in the level too, so levels come first.
 HANDICAPS = (0.0, 0.4)
 POWER = 0.8
 COPY_CORRELATION = 0.9
-SHADOW_SHARE = 2 / 3
-# Each costs two degrees of freedom. Any more count only towards the shadows.
+ECHO_SHARE = 2 / 3
+# Each costs two degrees of freedom. Any more count only towards the signals' residuals.
 MOST_LOSSES = 4
 MOST_PAIRED = 2000
 # An effect in one configuration stands out at this z, however many others have none.
@@ -59,34 +58,34 @@ class ManyRuns(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """A look with its columns: two readings for each name, as centred ranks within cells."""
+    """A pool's columns: two readings for each name, as centred ranks within risk sets."""
 
-    look: Look
+    pool: RiskPool
     signals: Values
     without_echo: Values
     known: Values
     """An orthonormal basis of the capability's and the losses' columns."""
     coverage: Values
     """The share of rows in which each column has a value."""
-    is_mostly_shadow: np.ndarray
-    """For each column, whether its shadow gives most of its covariance with the look's scores."""
+    is_mostly_echo: np.ndarray
+    """For each column, whether its fit from the scores gives most of its effect."""
 
     @property
     def free(self) -> int:
-        return int(len(self.look.cells) - (self.look.cells[-1] + 1) - self.known.shape[1] - 2)
+        return int(len(self.pool.sets) - (self.pool.sets[-1] + 1) - self.known.shape[1] - 2)
 
 
-def _as_of_evaluations(look: Look, evaluated: list[Steps]) -> Look:
+def _as_of_evaluations(pool: RiskPool, evaluated: list[Steps]) -> RiskPool:
     """A run is read as of its latest evaluation: after that, it may have emerged unseen."""
     latest = [
         evaluated[run][np.searchsorted(evaluated[run], step, side="right") - 1]
-        for run, step in zip(look.runs, look.steps, strict=True)
+        for run, step in zip(pool.runs, pool.steps, strict=True)
     ]
-    return look._replace(steps=np.array(latest, np.float64))
+    return pool._replace(steps=np.array(latest, np.float64))
 
 
-def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[Values]:
-    """For each look, (rows, names, 2)."""
+def _readings(runs: list[Traces], names: list[Name], every: list[RiskPool]) -> list[Values]:
+    """For each pool, (rows, names, 2)."""
     who, when = np.concatenate([e.runs for e in every]), np.concatenate([e.steps for e in every])
     found = np.full((len(who), len(names), 2), np.nan)
     order = np.argsort(who, kind="stable")
@@ -96,38 +95,38 @@ def _readings(runs: list[Traces], names: list[Name], every: list[Look]) -> list[
             own = [traces[names[column]] for column in columns]
             values = np.array([trace.mean for trace in own])
             found[np.ix_(rows, columns)] = readings_of(own[0].steps, values, when[rows])
-    return np.split(found, np.cumsum([len(look.runs) for look in every])[:-1])
+    return np.split(found, np.cumsum([len(pool.runs) for pool in every])[:-1])
 
 
-def _ranks(values: Values, cells: Steps) -> Values:
-    """Normal scores within each cell, centred; 0 where missing.
+def _ranks(values: Values, sets: Steps) -> Values:
+    """Normal scores within each risk set, centred; 0 where missing.
 
     Single precision makes ties of values that differ only by rounding.
     """
-    flat = values.reshape(len(cells), -1)
+    flat = values.reshape(len(sets), -1)
     mantissas, exponents = np.frexp(flat)
     rounded = np.ldexp(mantissas.astype(np.float32), exponents, dtype=float)
-    groups = pd.DataFrame(rounded).groupby(cells)
+    groups = pd.DataFrame(rounded).groupby(sets)
     scores = pd.DataFrame(ndtri(groups.rank() / (groups.transform("count") + 1)))
-    centred = (scores - scores.groupby(cells).transform("mean")).to_numpy(float)
+    centred = (scores - scores.groupby(sets).transform("mean")).to_numpy(float)
     return np.where(abs(centred) > NOTHING_LEFT, centred, 0)
 
 
-def _ranked(look: Look, x: Values, shadow: Values, scores: Values, times: Values) -> Ranked:
-    columns = np.hstack([x, shadow, x - shadow, scores, times])
-    signals, cast, left, known = np.hsplit(_ranks(columns, look.cells), x[0].size * np.arange(1, 4))
+def _ranked(pool: RiskPool, x: Values, fitted: Values, scores: Values, times: Values) -> Ranked:
+    columns = np.hstack([x, fitted, x - fitted, scores, times])
+    signals, fit, left, known = np.hsplit(_ranks(columns, pool.sets), x[0].size * np.arange(1, 4))
     # What is left of a near copy is the fit's own error, whose ranks would still tell the outcome.
-    left *= (unit_residuals(signals) * unit_residuals(cast)).sum(0) < COPY_CORRELATION
-    # A value counts only beside another in its cell.
+    left *= (unit_residuals(signals) * unit_residuals(fit)).sum(0) < COPY_CORRELATION
+    # A value counts only beside another in its risk set.
     present = pd.DataFrame(np.isfinite(x).reshape(len(x), -1))
-    compared = present & (present.groupby(look.cells).transform("sum") > 1)
+    compared = present & (present.groupby(pool.sets).transform("sum") > 1)
     coverage = compared.mean().where(compared.sum() > FEWEST_FREE + 2, 0).to_numpy()
     # A fit on noisy scores leaves a little of even a pure echo, which enough runs would detect.
-    raw = pd.DataFrame(np.hstack([x, shadow]).reshape(len(x), -1))
-    centred = (raw - raw.groupby(look.cells).transform("mean")).fillna(0).to_numpy()
-    whole, explained = np.split(look.score @ centred, 2)
-    is_mostly_shadow = explained * np.sign(whole) > SHADOW_SHARE * abs(whole)
-    return Ranked(look, signals, left, basis_of(known), coverage, is_mostly_shadow)
+    raw = pd.DataFrame(np.hstack([x, fitted]).reshape(len(x), -1))
+    centred = (raw - raw.groupby(pool.sets).transform("mean")).fillna(0).to_numpy()
+    whole, explained = np.split(pool.score @ centred, 2)
+    is_mostly_echo = explained * np.sign(whole) > ECHO_SHARE * abs(whole)
+    return Ranked(pool, signals, left, basis_of(known), coverage, is_mostly_echo)
 
 
 def _statistics(each: Ranked, scores: Values, residuals: Values) -> tuple[Values, Values]:
@@ -145,7 +144,7 @@ def _sizes(z: Values) -> Values:
 
 
 def _null(ranked: list[Ranked], run_count: int) -> Values:
-    """(2, draws): the largest of each statistic, with runs permuted within their cells."""
+    """(2, draws): the largest of each statistic, with runs permuted within their risk sets."""
     generator, largest = np.random.default_rng(0), []
     chunk = max(1, CHUNK_VALUES // max(len(each.signals) for each in ranked))
     for start in range(0, PERMUTATIONS, chunk):
@@ -153,13 +152,13 @@ def _null(ranked: list[Ranked], run_count: int) -> Values:
         # Landmarks share a draw, since they see the same runs. The windows each need their own.
         by_run, sizes = generator.random((draws, run_count)), []
         for each in ranked:
-            look = each.look
+            pool = each.pool
             keys = (
-                by_run[:, look.runs] if look.landmark else generator.random((draws, len(look.runs)))
+                by_run[:, pool.runs] if pool.landmark else generator.random((draws, len(pool.runs)))
             )
-            order = np.argsort(keys + look.cells, axis=1).T
-            residual = look.score - each.known @ (each.known.T @ look.score)
-            z = np.array(_statistics(each, look.score[order], residual[order]))
+            order = np.argsort(keys + pool.sets, axis=1).T
+            residual = pool.score - each.known @ (each.known.T @ pool.score)
+            z = np.array(_statistics(each, pool.score[order], residual[order]))
             sizes.append(_sizes(z).max(2))
         largest.append(np.max(sizes, axis=0))
     return np.hstack(largest)
@@ -170,13 +169,13 @@ def _p(null: Values, z: Values) -> Values:
 
 
 def _on_common_scale(each: Ranked) -> float:
-    """The largest correlation that the look's scores allow, given their ties.
+    """The largest correlation that the pool's scores allow, given their ties.
 
     Effects are divided by it, so that censoring can't make a useful signal look useless.
     """
-    look = each.look
-    untied = _ranks(np.lexsort((look.score, look.cells)).argsort().astype(float), look.cells)[:, 0]
-    return float(untied @ look.score / np.linalg.norm(look.score) / np.linalg.norm(untied))
+    pool = each.pool
+    untied = _ranks(np.lexsort((pool.score, pool.sets)).argsort().astype(float), pool.sets)[:, 0]
+    return float(untied @ pool.score / np.linalg.norm(pool.score) / np.linalg.norm(untied))
 
 
 def _largest_unseen(each: Ranked, configs: list[str]) -> Values:
@@ -184,12 +183,12 @@ def _largest_unseen(each: Ranked, configs: list[str]) -> Values:
 
     It may be in both extremes of the signal, or differ between configurations, even in its sign.
     """
-    look, score = each.look, unit_residuals(each.look.score[:, None], each.known)
+    pool, score = each.pool, unit_residuals(each.pool.score[:, None], each.known)
     x = unit_residuals(each.signals, each.known)
-    extremes = unit_residuals(_ranks(abs(each.signals) * x.any(0), look.cells), each.known)
+    extremes = unit_residuals(_ranks(abs(each.signals) * x.any(0), pool.sets), each.known)
     largest = np.tanh(abs(fisher_z((score.T @ extremes)[0])) + Z_95 * x.any(0) * each.free**-0.5)
-    groups = pd.Series(look.runs).groupby(np.array(configs)[look.runs]).indices.values()
-    free = [len(rows) - len(np.unique(look.cells[rows])) - 2 for rows in groups]
+    groups = pd.Series(pool.runs).groupby(np.array(configs)[pool.runs]).indices.values()
+    free = [len(rows) - len(np.unique(pool.sets[rows])) - 2 for rows in groups]
     own = [(rows, count) for rows, count in zip(groups, free, strict=True) if count > 0]
     if len(own) > 1:
         r = np.array([(unit_residuals(score[i]).T @ unit_residuals(x[i]))[0] for i, _ in own])
@@ -216,12 +215,12 @@ def _is_fresh(name: Name, runs: list[Traces], outcomes: list[Outcome]) -> bool:
 
 
 def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome]) -> pd.DataFrame:
-    look, score = each.look, each.look.score[:, None]
+    pool, score = each.pool, each.pool.score[:, None]
     alone, beyond = (z[0] for z in _statistics(each, score, score))
-    # A shadow leans on a telling loss, so what it leaves may order the runs through that alone.
+    # The fit leans on a telling loss, so the residual may order the runs through that alone.
     both = _statistics(each._replace(signals=each.without_echo), score, score)[1][0]
     ps = [_p(null[0], alone), _p(null[1], beyond), _p(null[1], both)]
-    is_its_own = (alone * beyond > 0) & (both * beyond > 0) & ~each.is_mostly_shadow
+    is_its_own = (alone * beyond > 0) & (both * beyond > 0) & ~each.is_mostly_echo
     p = np.where(is_its_own, np.max(ps, axis=0), 1)
     r = np.tanh(beyond / math.sqrt(each.free))
     # A column with nothing left to add has no effect, and no doubt about that.
@@ -232,14 +231,14 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
         scale = np.where(each.coverage > 0, _on_common_scale(each) * np.sqrt(each.coverage), np.nan)
     ahead = [
         outcomes[run].time - step
-        for run, step, own in zip(look.runs, look.steps, look.score, strict=True)
-        if outcomes[run].emerged and (look.landmark or own < 0)
+        for run, step, own in zip(pool.runs, pool.steps, pool.score, strict=True)
+        if outcomes[run].emerged and (pool.landmark or own < 0)
     ]
     effects = np.clip(np.array([raw, r, low, high]) / scale, -1, 1)
     labels = [(*name, reading) for name in names for reading in READINGS]
     return pd.DataFrame(labels, columns=LABELS).assign(
-        landmark="next" if look.landmark is None else f"{look.landmark:.0%}",
-        runs=len(np.unique(look.runs)),
+        landmark="next" if pool.landmark is None else f"{pool.landmark:.0%}",
+        runs=len(np.unique(pool.runs)),
         lead_steps=np.median(ahead).round(),
         **dict(zip(EFFECTS, effects, strict=True)),
         p_corrected=np.where(each.coverage > 0, p, np.nan),
@@ -247,16 +246,16 @@ def _tests(each: Ranked, null: Values, names: list[Name], outcomes: list[Outcome
     )
 
 
-def _concordance(look: Look, ranks: Values, outcomes: list[Outcome]) -> float:
-    """Harrell's C, within cells."""
+def _concordance(pool: RiskPool, ranks: Values, outcomes: list[Outcome]) -> float:
+    """Harrell's C, within risk sets."""
     agreeing = pairs = 0.0
-    for rows in np.split(np.arange(len(ranks)), np.flatnonzero(np.diff(look.cells)) + 1):
+    for rows in np.split(np.arange(len(ranks)), np.flatnonzero(np.diff(pool.sets)) + 1):
         rows = rows[:: -(-len(rows) // MOST_PAIRED)]
-        own = [outcomes[run] for run in look.runs[rows]]
+        own = [outcomes[run] for run in pool.runs[rows]]
         later = (
             surely_later(np.array([o.time for o in own]), np.array([o.emerged for o in own]))
-            if look.landmark
-            else look.score[rows, None] > look.score[rows]
+            if pool.landmark
+            else pool.score[rows, None] > pool.score[rows]
         )
         agreeing += (np.sign(ranks[rows, None] - ranks[rows])[later] + 1).sum() / 2
         pairs += later.sum()
@@ -292,17 +291,17 @@ def many_runs(
     configs = [outcome.config for outcome in outcomes]
     outcomes = stratified(runs, outcomes, scores[0])
     evaluated = [traces[scores[0]].steps for traces in runs]
-    every = [_as_of_evaluations(look, evaluated) for look in looks(outcomes)]
-    every = [e._replace(score=_ranks(e.score, e.cells)[:, 0]) if e.landmark else e for e in every]
+    every = [_as_of_evaluations(pool, evaluated) for pool in risk_pools(outcomes)]
+    every = [e._replace(score=_ranks(e.score, e.sets)[:, 0]) if e.landmark else e for e in every]
     ranked = []
     if every:
-        cast = shadows(runs, [outcome.config for outcome in outcomes], scores, names)
+        fitted = fitted_from_scores(runs, [outcome.config for outcome in outcomes], scores, names)
         known = (runs, scores[: 1 + MOST_LOSSES]), clocks(runs, [scores[0], *names])
-        sources = (runs, names), (cast, names), *known
+        sources = (runs, names), (fitted, names), *known
         ranked = list(map(_ranked, every, *(_readings(*source, every) for source in sources)))
     ranked = [each for each in ranked if each.free >= FEWEST_FREE]
     # The windows count a run many times, so they can't make up for too few runs.
-    if not any(each.look.landmark for each in ranked):
+    if not any(each.pool.landmark for each in ranked):
         return ManyRuns(list(judged.values()), pd.DataFrame(columns=COLUMNS))
     null = _null(ranked, len(runs))
     table = pd.concat([_tests(each, null, names, outcomes) for each in ranked], ignore_index=True)
@@ -313,11 +312,11 @@ def many_runs(
     present = {name for traces in runs for name in traces}
 
     def survives(column: int, beside: Name) -> bool:
-        extras = _readings(runs, [beside], [each.look for each in ranked])
+        extras = _readings(runs, [beside], [each.pool for each in ranked])
         for each, extra, p in zip(ranked, extras, numbers["p_corrected"][:, column], strict=True):
-            known = basis_of(np.hstack([each.known, _ranks(extra, each.look.cells)]))
+            known = basis_of(np.hstack([each.known, _ranks(extra, each.pool.sets)]))
             own = each.signals[:, 2 * column : 2 * column + 2]
-            score = each.look.score[:, None]
+            score = each.pool.score[:, None]
             beyond = _statistics(
                 each._replace(signals=own, without_echo=own, known=known), score, score
             )[1]
@@ -339,7 +338,7 @@ def many_runs(
             is_echo=bool(own["is_echo"].flat[best]),
             reading=READINGS[reading],
             concordance=_concordance(
-                ranked[index].look, ranked[index].signals[:, 2 * column + reading], outcomes
+                ranked[index].pool, ranked[index].signals[:, 2 * column + reading], outcomes
             ),
         )
         is_small = largest[:, column][measured].max() < USEFUL_EFFECT

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.fft import irfft, rfft
 from scipy.ndimage import uniform_filter1d
 
+from .changes import drifts, noise_of
 from .correlation import basis_of, interval, share_at_least, unit_residuals
 from .covariates import covariates_of
-from .grid import Grid, grids, news
 from .leadlag import ROUNDING
 from .outcomes import Outcome
-from .plateaus import noise_of
-from .rescalings import rescaled
+from .readings import Grid, grids, latest_values
+from .residuals import rescaled
 from .schema import Name
 from .table import Z_95, MetricsTable, Trace, Traces, Values
 from .verdict import ALPHA, USEFUL_EFFECT, SignalTest, with_verdict
@@ -29,8 +29,6 @@ from .verdict import ALPHA, USEFUL_EFFECT, SignalTest, with_verdict
 PAST_CHANGES, RISE_CHECKPOINTS = 3, 3
 # However few the lags, the regression needs this many changes.
 FEWEST_CHANGES = 40
-# Noise about a constant passes this one time in a hundred (Kolmogorov's distribution).
-DRIFT_BAR = 1.63
 # A drift of under this share of a signal's range is only the foot of a later rise.
 VISIBLE_SHARE = 0.02
 CLEAR_DEVIATIONS, FIRST_SHARE = 6, 0.75
@@ -74,7 +72,9 @@ def thinned_to_its_rise(capability: Trace, width: float, max_lag: int) -> Trace:
 
 def _changes(traces: list[Trace], grid: Grid) -> Values:
     """(changes, traces), centred. A missing one, or a constant's, is 0."""
-    levels = np.array([news(trace, grid.steps) for trace in traces]).reshape(len(traces), -1).T
+    levels = (
+        np.array([latest_values(trace, grid.steps) for trace in traces]).reshape(len(traces), -1).T
+    )
     changes = np.diff(levels, axis=0)
     known = np.isfinite(changes)
     centred = np.where(known, changes - np.nansum(changes, 0) / np.maximum(known.sum(0), 1), 0)
@@ -134,19 +134,12 @@ def _test(traces: Traces, grid: Grid, scores: list[Name], max_lag: int, width: f
     return Tested(grid, known, np.array(effect), error, ahead, comes_first, null, ceiling, further)
 
 
-def _drifts(values: Values, visible: float) -> bool:
-    """Whether the mean of a series moves, by the largest cumulative sum of its deviations."""
-    sums = abs(np.cumsum(values - values.mean()))
-    noise = np.diff(values).std() / math.sqrt(2)
-    return bool(np.ptp(values) > visible and sums.max() > DRIFT_BAR * noise * math.sqrt(len(sums)))
-
-
 def _was_still(signal: Trace, grid: Grid, foot: float, max_lag: int) -> bool:
     """Whether it was watched up to the foot of the rise, and kept both its level and its spread.
 
     Changes over a few checkpoints can't show a slow lead, so only such a signal can be ruled out.
     """
-    values = news(signal, grid.steps)
+    values = latest_values(signal, grid.steps)
     is_before = np.isfinite(values) & (grid.steps < foot)
     steps, before = grid.steps[is_before], values[is_before]
     if len(steps) <= 2 * max_lag or not np.isfinite(values[grid.steps > foot]).any():
@@ -156,7 +149,7 @@ def _was_still(signal: Trace, grid: Grid, foot: float, max_lag: int) -> bool:
     visible = VISIBLE_SHARE * np.ptp(values[np.isfinite(values)])
     # Every second change, since two in a row share a value.
     spread = abs(np.diff(before))[::2]
-    has_moved = _drifts(before, visible) or (len(spread) > 2 and _drifts(spread, visible))
+    has_moved = drifts(before, visible) or (len(spread) > 2 and drifts(spread, visible))
     return bool(gaps.max() <= max_lag * np.median(gaps)) and not has_moved
 
 
@@ -165,7 +158,7 @@ def _moved_first(signal: Trace, grid: Grid, crossing: float, reach: int) -> bool
 
     Larger changes elsewhere in the run, such as one spike, would hide that from a correlation.
     """
-    values = news(signal, grid.steps)
+    values = latest_values(signal, grid.steps)
     steps, values = grid.steps[np.isfinite(values)], values[np.isfinite(values)]
     last = int(np.searchsorted(steps, crossing)) - 1
     if last < 2 * reach or last + 1 >= len(steps):

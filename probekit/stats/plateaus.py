@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from .changes import noise_of, sustained
 from .table import Steps, Values
 
-MAD_TO_DEVIATION = 1.4826
 # A curve is on a plateau while it gains under this share of what is still to come, or of its noise.
 FLAT_SHARE, FLAT_DEVIATIONS = 0.1, 3
 # On a logarithmic axis of steps, the rises on both sides of a plateau are this many times steeper.
@@ -30,22 +29,6 @@ class Plateau(NamedTuple):
     @property
     def is_first_value(self) -> bool:
         return self.end == 1
-
-
-def noise_of(values: Values) -> float:
-    """One value's deviation, from the changes' median size, which ignores a jump or a trend."""
-    changes = np.diff(values, axis=0)
-    return float(MAD_TO_DEVIATION * np.median(abs(changes - np.median(changes))) / np.sqrt(2))
-
-
-def sustained(heights: Values, hold: int) -> Values:
-    """At each checkpoint, the worst of the `hold` values from there on.
-
-    A single value that the curve falls back from is never sustained, even if `hold` is 1.
-    """
-    padded = np.append(heights, heights[-1]) if hold == 1 else heights
-    floors: Values = sliding_window_view(padded, max(hold, 2)).min(axis=1)
-    return floors
 
 
 def _passing_times(record: Values, times: Values, heights: Values) -> Values:

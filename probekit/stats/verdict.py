@@ -24,7 +24,7 @@ class SignalTest:
     p: float = math.nan
     """Corrected over all signals, and all lags or landmarks."""
     lead_steps: float = math.nan
-    """How far ahead that effect is seen: its lag, or the median time left at its look."""
+    """How far ahead that effect is seen: its lag, or the median time left at its landmark."""
     reading: str | None = None
     """What of the signal has the effect: its `level`, `slope` or `change`."""
     raw_effect: float = math.nan

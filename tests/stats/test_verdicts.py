@@ -5,9 +5,9 @@ import pytest
 import probekit
 from benchmarks import families
 from benchmarks.simulated import as_table, simulate_study
-from probekit.stats.history import readings
 from probekit.stats.landmarks import _gehan_scores, surely_later
 from probekit.stats.one_run import _shifted_effects
+from probekit.stats.readings import readings
 from probekit.stats.table import Trace
 
 

@@ -1,16 +1,17 @@
-"""A signal's shadow: as much of it as the scores' past can reproduce.
+"""How much of a signal the scores explain, so that the tests can judge only its residual.
 
-It is fitted over whole runs, where the rise makes a copy of a score plain even if, on the plateau,
-noise hides it. A signal that is only its shadow is an echo, however well it orders the runs.
+A signal is fitted from the scores' past over whole runs, where the rise makes a copy of a score
+plain even if, on the plateau, noise hides it. A signal with no residual is an echo, however well it
+orders the runs. The fit tries other scales too, such as the logarithm: the foot of a rise is larger
+on some, so a rescaled score can seem to move first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from .correlation import unit_residuals
-from .rescalings import rescaled
 from .schema import Name
 from .table import Steps, Trace, Traces, Values, logged_together
 
@@ -21,6 +22,8 @@ POINTS, FITTED_RUNS = 200, 300
 LAGS = (0, 1, 2, 3, 4, 6, 8, 12, 16)
 MEMORIES = (0.5, 0.8, 0.9, 0.97)
 """What each running average keeps from one checkpoint to the next."""
+FEWEST_MOVES, AGREEING_SHARE = 5, 0.97
+POWERS = (0.25, 0.5, 2, 4)
 
 
 def _sampled(traces: Traces, names: list[Name], steps: Steps) -> Values:
@@ -81,7 +84,7 @@ def _weights(past: Values, signals: Values) -> Values:
     return weights / np.where(sizes > 0, sizes, np.inf)[:, None]
 
 
-def _cast(
+def _fitted(
     traces: Traces, scores: list[Name], at: Steps, names: list[Name], weights: Values
 ) -> Iterator[tuple[Name, Trace]]:
     """At each signal's own steps, so that what is left of it is no matter of timing."""
@@ -96,10 +99,10 @@ def _cast(
             yield names[column], Trace(steps, values[:, None], values)
 
 
-def shadows(
+def fitted_from_scores(
     runs: list[Traces], configs: list[str], scores: list[Name], names: list[Name]
 ) -> list[Traces]:
-    """For each run, each signal's shadow, up to what all runs of its configuration share."""
+    """For each run, each signal's fitted values, up to what all runs of its configuration share."""
     capabilities = [traces[scores[0]] for traces in runs]
     logged = np.unique(np.concatenate([trace.steps for trace in capabilities]))
     at = logged[:: -(-len(logged) // POINTS)]
@@ -122,6 +125,39 @@ def shadows(
         sources = [*scores, scales[scale]] if scale else scores
         past = _centred(np.array([_past(_sampled(runs[r], sources, at)) for r in chosen]), own)
         weights = _weights(np.nan_to_num(past), signals[:, columns])
-        for traces, cast in zip(runs, found, strict=True):
-            cast.update(_cast(traces, sources, at, [names[column] for column in columns], weights))
+        for traces, fitted in zip(runs, found, strict=True):
+            fitted.update(
+                _fitted(traces, sources, at, [names[column] for column in columns], weights)
+            )
     return found
+
+
+def rescaled(score: Values) -> Values:
+    """(steps, scales): the score on the usual other scales, from its bottom and from its top."""
+    top = 1 if score.max() <= 1 else 100 if score.max() <= 100 else score.max()
+    columns = []
+    for distance in score - min(score.min(), 0), top - score:
+        # An exact 0 has no logarithm, so it counts as half the least that was measured.
+        distance = distance.clip(distance[distance > 0].min(initial=1) / 2)
+        columns += [np.log(distance), 1 / distance, *(distance**power for power in POWERS)]
+    logit = columns[0] - columns[len(columns) // 2]
+    return np.column_stack([*columns, logit])
+
+
+def is_rescaling(pairs: Iterable[tuple[Trace, Trace]]) -> bool:
+    """Whether a signal turns whenever a score does, and only then, given both in each run.
+
+    A signal that leads a noisy score may rise with it, but can't also dip with each of its dips.
+    """
+    agreeing = opposing = dips = rises = 0
+    for signal, score in pairs:
+        rows = np.searchsorted(signal.steps, score.steps).clip(max=len(signal.steps) - 1)
+        is_shared = signal.steps[rows] == score.steps
+        own, theirs = np.diff(signal.mean[rows[is_shared]]), np.diff(score.mean[is_shared])
+        agreement = np.sign(own) * np.sign(theirs)
+        agreeing, opposing = agreeing + (agreement > 0).sum(), opposing + (agreement < 0).sum()
+        dips, rises = dips + (theirs[own != 0] < 0).sum(), rises + (theirs[own != 0] > 0).sum()
+        if min(agreeing, opposing) > FEWEST_MOVES + (1 - AGREEING_SHARE) * (dips + rises):
+            return False
+    is_steady = max(agreeing, opposing) >= AGREEING_SHARE * (dips + rises)
+    return bool(is_steady and min(dips, rises) >= max(FEWEST_MOVES, 0.1 * (dips + rises)))
