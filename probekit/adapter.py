@@ -214,6 +214,8 @@ class Adapter:
     With it, a finished run returns at once. It must import nothing heavy, and may raise
     `CannotTell`.
     """
+    panels: tuple[str, ...] = ()
+    """Its parts of the report, each as the `module:NAME` of a `Panel`. They may import no torch."""
 
 
 @functools.cache

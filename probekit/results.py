@@ -16,9 +16,10 @@ import pandas as pd
 from probekit.errors import ProbekitError
 from probekit.execution.freshness import receipt_in
 from probekit.outputs import check_folder, csv_bytes, hashes_of, json_bytes, write_results
-from probekit.report.drawing import drawn_files, drawn_names, figures_of
-from probekit.report.forecast_wording import forecast_lines
-from probekit.report.page import PAGE_FILE, Sources, notebook_html
+from probekit.report.figures import Figure, figure_files, figure_paths, png_bytes
+from probekit.report.page import PAGE_FILE, notebook_html, page_bytes
+from probekit.report.panels import ReportData, figures_of
+from probekit.report.panels.forecasts import forecast_lines
 from probekit.report.summary import runs_table, signals_table, summary_of
 from probekit.report.wording import plain_summary
 from probekit.stats.findings import Findings
@@ -31,12 +32,24 @@ if TYPE_CHECKING:
     from probekit.forecast.scoring import Scores
     from probekit.graph.model import Graph
     from probekit.measure.probing import SaeIndex
-    from probekit.report.style import Figure
     from probekit.sae.model import Autoencoder
 
 TABLES = ("metrics", "leadlag", "signals", "runs")
 ALWAYS_WRITTEN = (*(f"{name}.csv" for name in TABLES), "summary.json", PAGE_FILE)
-EVALUATION_FILES = ("scored.csv", "forecasts.csv", "forecast.json", *drawn_names(["forecasts"]))
+EVALUATION_FILES = (
+    "scored.csv",
+    "forecasts.csv",
+    "forecast.json",
+    PAGE_FILE,
+    *figure_paths(["forecasts"]),
+)
+TIMELINE_SUFFIX = ".story.json"
+
+
+def drawn_files(
+    report: ReportData, figures: Mapping[str, Figure], record: Mapping[str, Any]
+) -> dict[str, bytes]:
+    return figure_files(figures) | {PAGE_FILE: page_bytes(report, record)}
 
 
 class BaseResult(ABC):
@@ -46,15 +59,15 @@ class BaseResult(ABC):
 
     @property
     @abstractmethod
-    def _sources(self) -> Sources: ...
+    def _report(self) -> ReportData: ...
 
     @abstractmethod
     def _tables(self) -> dict[str, bytes]:
         """All its files that aren't drawn."""
 
     @cached_property
-    def figures(self) -> dict[str, "Figure"]:
-        return figures_of(self._sources)
+    def figures(self) -> dict[str, Figure]:
+        return figures_of(self._report)
 
     def write(self, record: Mapping[str, Any], stamp: str | None = None) -> None:
         """`stamp` is that of all its inputs. What is already there isn't drawn again."""
@@ -63,13 +76,13 @@ class BaseResult(ABC):
         tables = self._tables()
         content, receipt = digest(json.dumps(record), hashes_of(tables)), receipt_in(self.folder)
         if receipt is None or receipt.content != content:
-            drawn = drawn_files(self._sources._replace(record=record), self.figures)
+            drawn = drawn_files(self._report, self.figures, record)
             receipt = write_results(self.folder, tables | drawn, dict(record))
         receipt._replace(content=content, stamp=stamp, summary=repr(self)).leave(self.folder)
 
     def _repr_html_(self) -> str:
         first = next(iter(self.figures.values()), None)
-        return notebook_html(self._sources, first._repr_png_() if first else None)
+        return notebook_html(self._report, png_bytes(first) if first else None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -110,8 +123,8 @@ class Result(BaseResult):
         return summary_of(self.findings)
 
     @property
-    def _sources(self) -> Sources:
-        return Sources({}, self.findings)
+    def _report(self) -> ReportData:
+        return ReportData(self.findings)
 
     def _tables(self) -> dict[str, bytes]:
         names = list(TABLES)
@@ -142,8 +155,8 @@ class Evaluation(BaseResult):
         return self.scores.forecasts
 
     @property
-    def _sources(self) -> Sources:
-        return Sources({}, scores=self.summary, scored=self.scored)
+    def _report(self) -> ReportData:
+        return ReportData(scores=self.summary, scored=self.scored)
 
     def _tables(self) -> dict[str, bytes]:
         tables = {"scored.csv": csv_bytes(self.scored), "forecasts.csv": csv_bytes(self.forecasts)}
@@ -160,7 +173,7 @@ class Evaluation(BaseResult):
 class RunResult(Result):
     folder: Path
     _saes: "SaeIndex"
-    _stories: dict[str, dict[str, Any]]
+    _graph_timelines: dict[str, dict[str, Any]]
     _with_examples: bool
     forecaster: "Forecaster | None" = None
     forecast: Evaluation | None = None
@@ -179,17 +192,16 @@ class RunResult(Result):
         return self._saes.graph(probe, step, seed, run)
 
     @property
-    def _sources(self) -> Sources:
-        own = Sources({}, self.findings, self._stories, with_examples=self._with_examples)
-        if self.forecast is None:
-            return own
-        return own._replace(scores=self.forecast.summary, scored=self.forecast.scored)
+    def _report(self) -> ReportData:
+        report = self.forecast._report if self.forecast else ReportData()
+        report = report._replace(findings=self.findings, graph_timelines=self._graph_timelines)
+        return report if self._with_examples else report.without_examples()
 
     def _tables(self) -> dict[str, bytes]:
         files = super()._tables()
-        for probe, story in self._stories.items():
-            told = story if self._with_examples else story | {"texts": {}}
-            files[f"graphs/{probe}.story.json"] = json.dumps(told, separators=(",", ":")).encode()
+        for probe, timeline in self._report.graph_timelines.items():
+            compact = json.dumps(timeline, separators=(",", ":"))
+            files[f"graphs/{probe}{TIMELINE_SUFFIX}"] = compact.encode()
         files["saes.csv"] = csv_bytes(self._saes.table(self.folder))
         for probe in self._saes.exported:
             files[f"graphs/{probe}.graphml"] = self.graph(probe).graphml()
@@ -207,7 +219,7 @@ def check_folder_for(recipe: "Recipe", out: Path) -> None:
     names, figures = [*ALWAYS_WRITTEN, "saes.csv"], ["effects", "plain_timelines", "plain_leadlag"]
     for name, probe in settings.probes.items():
         figures += [f"{name}*_{kind}" for kind in ("timelines", "leadlag")]
-        names += ["aggregate.csv", f"graphs/{name}*.story.json"]
+        names += ["aggregate.csv", f"graphs/{name}*{TIMELINE_SUFFIX}"]
         names += [f"graphs/{name}*.graphml"] * probe.graphml
     names += ["landmarks.csv"] * (settings.study is not None)
     names += [*EVALUATION_FILES, "forecaster.json"] * (settings.forecast is not None)
@@ -217,4 +229,4 @@ def check_folder_for(recipe: "Recipe", out: Path) -> None:
             f"{recipe.source}: model.curve is the output folder, whose results would then be read "
             "as the log; name the log's file, or choose another --out"
         )
-    check_folder(out, "recipe", names + drawn_names(figures), curves)
+    check_folder(out, "recipe", names + figure_paths(figures), curves)

@@ -14,13 +14,12 @@ from probekit.curves.reading import read_curves
 from probekit.errors import ProbekitError, blaming
 from probekit.files import PathLike
 from probekit.outputs import RECORD_FILE, write_results
-from probekit.report.drawing import drawn_files, figures_of
-from probekit.report.page import PAGE_FILE, Sources
+from probekit.report.page import PAGE_FILE
+from probekit.report.panels import ReportData, figures_of
+from probekit.results import TIMELINE_SUFFIX, drawn_files
 from probekit.stats.findings import Findings, find
 from probekit.stats.settings import Analysis
 from probekit.stats.table import LeftOut
-
-STORY_SUFFIX = ".story.json"
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -39,22 +38,19 @@ def _findings(folder: Path, record: dict[str, Any]) -> Findings:
     return find(metrics, settings)
 
 
-def _sources(folder: Path, record: dict[str, Any], with_examples: bool) -> Sources:
+def _report_data(folder: Path, record: dict[str, Any]) -> ReportData:
     files = record["files"]
-    stories = {
-        Path(name).name.removesuffix(STORY_SUFFIX): _read(folder / name)
+    timelines = {
+        Path(name).name.removesuffix(TIMELINE_SUFFIX): _read(folder / name)
         for name in files
-        if name.endswith(STORY_SUFFIX)
+        if name.endswith(TIMELINE_SUFFIX)
     }
     findings = _findings(folder, record) if TABLE in files else None
-    sources = Sources(record, findings, stories, with_examples=with_examples)
     if "forecast.json" not in files:
-        return sources
+        return ReportData(findings, timelines)
     scored = pd.read_csv(folder / "scored.csv", dtype={"run": str}, keep_default_na=False)
-    return sources._replace(
-        scores=_read(folder / "forecast.json"),
-        scored=scored.assign(run=Cells(scored).labels("run")),
-    )
+    scored["run"] = Cells(scored).labels("run")
+    return ReportData(findings, timelines, _read(folder / "forecast.json"), scored)
 
 
 def redraw(folder: PathLike, *, examples: bool = True) -> Path:
@@ -67,7 +63,8 @@ def redraw(folder: PathLike, *, examples: bool = True) -> Path:
         )
     with blaming(f"the results in {folder} are damaged; run the command that made them again"):
         record = _read(folder / RECORD_FILE)
-        sources = _sources(folder, record, examples)
-        drawn = drawn_files(sources, figures_of(sources))
+        report = _report_data(folder, record)
+        report = report if examples else report.without_examples()
+        drawn = drawn_files(report, figures_of(report), record)
     write_results(folder, drawn, record, keeping=record["files"])
     return folder / PAGE_FILE

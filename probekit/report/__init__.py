@@ -1,1 +1,1 @@
-"""What people read: figures, the summary, and the files in the output folder."""
+"""What people read: the summary in words, the figures and the page. `panels/` has their parts."""

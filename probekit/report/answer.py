@@ -109,14 +109,13 @@ def sae_warnings(findings: Findings) -> list[str]:
 def answer_of(findings: Findings, has_forecaster: bool = False) -> Answer:
     metrics, is_study = findings.metrics, findings.test == "many_runs"
     leaders = [each for each in strongest(findings) if each.verdict == "predictive"]
-    event = capability_lines(findings, findings.emergence) if findings.emergence else []
     faults = [
         f"Left out as faulty: {run}, step {step:,}: {reason}."
         for run, step, reason in metrics.faults
     ]
     return Answer(
         _headline(findings),
-        [_sentence(line) for line in event],
+        [_sentence(line) for line in capability_lines(findings)],
         [_leader(each, is_study) for each in leaders[:LEADERS]],
         reason_for(findings),
         WATCH if has_forecaster else _next_step(findings),

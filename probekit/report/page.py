@@ -1,4 +1,4 @@
-"""`report.html`: one file that opens from disk, with Plotly and our own scripts inside it."""
+"""`report.html`: one file that opens from disk, with Plotly and the panels' scripts inside it."""
 
 import base64
 import hashlib
@@ -6,63 +6,43 @@ import json
 import math
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import jinja2
-import pandas as pd
-
-from probekit.stats.findings import Findings
 
 from .answer import answer_of
-from .forecast_wording import forecast_lines, percent
-from .page_data import findings_data, forecast_data, shown_names
+from .panels import ReportData, Section, all_panels
+from .panels.forecasts import forecast_lines
+from .panels.verdicts import verdict_rows
 from .privacy import scrubbed
-from .wording import papers_line
+from .selection import curves_data
 
 PAGE_FILE = "report.html"
-SCRIPTS = ("charts.js", "timelines.js", "verdicts.js", "graph.js", "views.js")
+ASSETS = Path(__file__).with_name("assets")
 # A study's record has a hash for each of its checkpoints, which only `record.json` needs in full.
 MOST_RECORDED_RUNS = 20
 
 
-class Sources(NamedTuple):
-    """All that a page is made from. The same files give the same page."""
-
-    record: Mapping[str, Any]
-    findings: Findings | None = None
-    stories: Mapping[str, Mapping[str, Any]] = {}
-    scores: Mapping[str, Any] | None = None
-    """As `forecast.json`."""
-    scored: pd.DataFrame | None = None
-    with_examples: bool = True
+def _shown(value: float | None, form: str) -> str:
+    return "" if value is None or math.isnan(value) else format(value, form)
 
 
 def _templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("probekit.report", "assets")
     templates = jinja2.Environment(
-        loader=loader,
+        loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
-        "shown": lambda value, form: (
-            "" if value is None or math.isnan(value) else format(value, form)
-        ),
-        "percent": percent,
-        "scrubbed": scrubbed,
-    }
+    templates.filters["shown"] = _shown
+    templates.globals["parts"] = templates.get_template("parts.html").module
     return templates
 
 
-def _verdict_rows(findings: Findings) -> list[dict[str, Any]]:
-    judged = {each.name: each for each in findings.signal_tests}
-    return [
-        vars(judged[name]) | {"index": index, "name": scrubbed(str(name))}
-        for index, name in enumerate(shown_names(findings))
-        if name in judged
-    ]
+def _text(source: str | Path) -> str:
+    return source.read_text("utf-8") if isinstance(source, Path) else source
 
 
 def _recorded(record: Mapping[str, Any]) -> dict[str, str]:
@@ -76,27 +56,28 @@ def _recorded(record: Mapping[str, Any]) -> dict[str, str]:
     return {title: json.dumps(part, indent=1, ensure_ascii=False) for title, part in found.items()}
 
 
-def _context(sources: Sources) -> dict[str, Any]:
-    findings, scores = sources.findings, sources.scores
-    return {
-        "answer": findings and scrubbed(answer_of(findings, scores is not None)._asdict()),
-        "verdict": findings and findings.verdict,
-        "is_study": bool(findings and len(findings.metrics.runs) > 1),
-        "is_one_checkpoint": bool(
-            findings and len(findings.metrics.runs) == 1 and findings.metrics.is_one_checkpoint
-        ),
-        "rows": _verdict_rows(findings) if findings else [],
-        "signal_count": len(findings.signal_tests) if findings else 0,
-        "papers_line": findings and scrubbed(papers_line(findings)),
-        "scores": scores,
-        "forecast_lines": scrubbed(forecast_lines(scores)) if scores else [],
-    }
+def _answer(report: ReportData) -> dict[str, Any] | None:
+    if report.findings is None:
+        return None
+    return dict(scrubbed(answer_of(report.findings, bool(report.scores))._asdict()))
 
 
-def notebook_html(sources: Sources, picture: bytes | None) -> str:
+def notebook_html(report: ReportData, picture: bytes | None) -> str:
     """The answer and the strongest signals, with no script."""
-    encoded = picture and base64.b64encode(picture).decode()
-    return _templates().get_template("notebook.html").render(_context(sources), picture=encoded)
+    template = _templates().get_template("notebook.html")
+    return template.render(
+        answer=_answer(report),
+        rows=scrubbed(verdict_rows(report.findings)) if report.findings else [],
+        forecast_lines=scrubbed(forecast_lines(report.scores)) if report.scores else [],
+        picture=picture and base64.b64encode(picture).decode(),
+    )
+
+
+def _scripts(sections: list[Section]) -> tuple[str, str]:
+    """Plotly, and ours. Braces keep each section's names from clashing with another's."""
+    library = (files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    blocks = (f"{{\n{_text(section.script)}\n}}" for section in sections)
+    return library, "\n".join(['"use strict";', _text(ASSETS / "charts.js"), *blocks])
 
 
 def _script_source(script: str) -> str:
@@ -104,29 +85,31 @@ def _script_source(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
-def page_bytes(sources: Sources) -> bytes:
-    data = {}
-    if sources.findings:
-        data = findings_data(sources.findings, sources.stories, sources.with_examples)
-    if sources.scores is not None and sources.scored is not None:
-        data["forecast"] = forecast_data(sources.scores, sources.scored)
-    assets = files("probekit.report") / "assets"
-    library = (files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
-    own = "\n".join(['"use strict";', *((assets / name).read_text("utf-8") for name in SCRIPTS)])
+def page_bytes(report: ReportData, record: Mapping[str, Any]) -> bytes:
+    """The same data and record give the same bytes."""
+    sections = [section for panel in all_panels() if (section := panel.section(report))]
+    data = curves_data(report.findings) if report.findings else {}
+    for section in sections:
+        data |= section.data
+    templates, scripts = _templates(), _scripts(sections)
+
+    def body(section: Section) -> str:
+        template = templates.from_string(_text(section.template))
+        return template.render(scrubbed(section.context), data=data)
+
     # No "<" is left, so no name can end the script element that holds this.
     data_json = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-    stories = data.get("stories", {}).values()
-    texts = [story["texts"] for story in stories if story["kind"] == "text"]
-    template = _templates().get_template("page.html")
-    page = template.render(
-        _context(sources),
-        data=data,
-        data_json=data_json,
-        scripts=(library, own),
-        script_sources=f"{_script_source(library)} {_script_source(own)}",
-        style=(assets / "page.css").read_text("utf-8"),
+    texts = [each["texts"] for each in report.graph_timelines.values() if each["kind"] == "text"]
+    page = templates.get_template("page.html").render(
+        answer=_answer(report),
+        verdict=report.findings and report.findings.verdict,
         has_texts=any(texts),
         omits_texts=not all(texts),
-        recorded=_recorded(sources.record),
+        sections=[(scrubbed(each.title), body(each)) for each in sections if each.title],
+        recorded=_recorded(record),
+        data_json=data_json,
+        scripts=scripts,
+        script_sources=" ".join(map(_script_source, scripts)),
+        style=_text(ASSETS / "page.css"),
     )
     return page.encode(errors="replace")

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from probekit.stats.findings import Findings
-from probekit.stats.phases import phases_of
 from probekit.stats.schema import Name
 from probekit.stats.verdict import SignalTest
 
+from .panels import all_panels
 from .wording import reason_for
 
 FORMAT = 1
@@ -77,12 +77,7 @@ def runs_table(findings: Findings) -> pd.DataFrame:
 
 def summary_of(findings: Findings) -> dict[str, Any]:
     capability = findings.emergence and str(findings.emergence.target)
-    phases = {
-        run: found._asdict()
-        for run, traces in findings.metrics.runs.items()
-        if (found := phases_of(traces))
-    }
-    return {
+    summary = {
         "format": FORMAT,
         "events": [
             {"run": run, "capability": capability, "rule": rule} | asdict(event)
@@ -99,4 +94,7 @@ def summary_of(findings: Findings) -> dict[str, Any]:
         "standard_errors": dict(findings.metrics.standard_errors),
         "untested": findings.untested,
         "copies": findings.emergence.copies if findings.emergence else {},
-    } | ({"phases": phases} if phases else {})
+    }
+    for panel in all_panels():
+        summary |= panel.summary(findings)
+    return summary

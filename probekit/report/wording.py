@@ -11,9 +11,10 @@ from probekit.stats.events import Event
 from probekit.stats.findings import Emergence, Findings
 from probekit.stats.kinds import is_named_falling
 from probekit.stats.leadlag import PAPERS_BAR
-from probekit.stats.phases import Phases, phases_of
 from probekit.stats.schema import GAUSSIAN, SHUFFLE, Name
 from probekit.stats.verdict import SignalTest
+
+from .panels import all_panels
 
 LISTED = 8
 MAIN_FILES = ("report.html", "summary.json", "signals.csv", "metrics.csv", "leadlag.csv", "figures")
@@ -117,11 +118,6 @@ def _event_line(rule: str, event: Event) -> str:
     return line
 
 
-def phase_ends(phases: Phases) -> str:
-    ends = phases._asdict().items()
-    return ", ".join(f"{name.replace('_', ' ')} until {step:,}" for name, step in ends)
-
-
 def _study_lines(findings: Findings, emergence: Emergence) -> list[str]:
     events = [by_rule[findings.settings.rule] for by_rule in emergence.events.values()]
     steps = [event.step for event in events if event.step is not None]
@@ -187,21 +183,24 @@ def input_notes(findings: Findings) -> list[str]:
     ]
 
 
-def capability_lines(findings: Findings, emergence: Emergence) -> list[str]:
-    if len(emergence.events) > 1:
-        return _study_lines(findings, emergence)
+def _run_lines(findings: Findings, emergence: Emergence) -> list[str]:
     ((run, events),) = emergence.events.items()
-    traces = findings.metrics.runs[run]
-    at, _, values = traces[emergence.target]
+    at, _, values = findings.metrics.runs[run][emergence.target]
     start = f"In {run}, {emergence.target}"
     if len(at) == 1:
         return [f"{start} is {values[0]:.3g}"]
     ends = (f"{values[end]:.3g} at step {at[end]:,}" for end in (0, -1))
-    lines = [f"{start} went from {' to '.join(ends)}"]
-    lines += [_event_line(rule, event) for rule, event in events.items()]
-    if phases := phases_of(traces):
-        lines.append(f"  phases: {phase_ends(phases)}")
-    return lines
+    course = f"{start} went from {' to '.join(ends)}"
+    return [course, *(_event_line(rule, event) for rule, event in events.items())]
+
+
+def capability_lines(findings: Findings) -> list[str]:
+    """What became of the capability. All but the first are indented."""
+    if findings.emergence is None:
+        return []
+    describe = _study_lines if len(findings.events) > 1 else _run_lines
+    added = (f"  {line}" for panel in all_panels() for line in panel.lines(findings))
+    return [*describe(findings, findings.emergence), *added]
 
 
 def signal_line(each: SignalTest) -> str:
@@ -290,8 +289,7 @@ def plain_summary(findings: Findings, folder: Path | None) -> str:
         lines.append(f"Left out as faulty: {counted(len(metrics.faults), 'checkpoint')}")
         lines += [f"  {run}, step {step:,}: {reason}" for run, step, reason in metrics.faults]
     lines += [f"Note: {note}" for note in input_notes(findings)]
-    if findings.emergence:
-        lines += capability_lines(findings, findings.emergence)
+    lines += capability_lines(findings)
     if tested := strongest(findings):
         lines.append(
             "Strongest signals (correlation beyond the capability and losses, 95% interval):"

@@ -4,6 +4,10 @@ const byId = (id) => document.getElementById(id);
 // Okabe and Ito's colours, which stay apart with colour blindness.
 const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#222222"];
 const GREY = "#9aa0a6";
+const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "cross"];
+const OUTCOMES = [[true, "emerged", COLOURS[0], "circle"], [false, "no event by then", COLOURS[3], "triangle-right-open"]];
+// Takes an index in `data.signals`. The timelines' section defines it.
+let openTimeline;
 const counted = (number) => number.toLocaleString("en-US");
 
 // Plotly reads tags in labels, so users' names are escaped before it sees them.
@@ -42,6 +46,13 @@ function draw(id, traces, layout, rows, onClick) {
   Plotly.react(chart, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
   chart.removeAllListeners("plotly_click");
   if (onClick) chart.on("plotly_click", (event) => onClick(event.points[0]));
+}
+
+// `z` has a row for each label, and a column for each step.
+function heatmap(id, steps, labels, z, title) {
+  const trace = { type: "heatmap", x: steps.map(counted), y: labels.map((label) => plain(String(label), 30)), z, colorscale: "Viridis", colorbar: { thickness: 12 } };
+  const layout = { height: 380, xaxis: axis("training step", { type: "category", nticks: 8 }), yaxis: axis(title, { type: "category", nticks: 24 }) };
+  draw(id, [trace], layout, () => [[title, "step", "value"], ...z.flatMap((row, i) => row.map((value, j) => [labels[i], steps[j], value]))]);
 }
 
 // A name can't become a spreadsheet formula.

@@ -1,4 +1,6 @@
 // The capability and the chosen signals, in panels over one step axis.
+// Another section may give `data.shaded_until`, the last steps of some named spans, and
+// `data.opening_curves`, the names of those to show at first.
 const MOST_PANELS = 6;
 const CONTROLS = {
   gaussian: ["Gaussian control", COLOURS[1], "dash"],
@@ -63,10 +65,10 @@ function marks(isLog) {
   const across = { xref: "x", yref: "paper", y0: 0, y1: 1, layer: "below" };
   const shapes = [];
   let start = data.signals[0].runs[0]?.steps[0];
-  Object.entries(data.phases ?? {}).forEach(([name, end], i) => {
-    const fillcolor = ["#e4e6e9", "#f6f7f9", "#d3d7dc"][i];
+  Object.entries(data.shaded_until ?? {}).forEach(([name, end], i) => {
+    const fillcolor = ["#e4e6e9", "#f6f7f9", "#d3d7dc"][i % 3];
     const x0 = isLog ? Math.max(start, 1) : start;
-    shapes.push({ ...across, type: "rect", x0, x1: end, fillcolor, line: { width: 0 }, name: name.replace("_", " "), showlegend: true });
+    shapes.push({ ...across, type: "rect", x0, x1: end, fillcolor, line: { width: 0 }, name, showlegend: true });
     start = end;
   });
   const { event } = data.all_runs[0];
@@ -118,24 +120,23 @@ function drawTimelines() {
 }
 
 // The newest choice goes right under the capability.
-function openTimeline(index, scroll = true) {
+openTimeline = (index, scroll = true) => {
   chosen = [...new Set([0, index, ...chosen])].slice(0, MOST_PANELS);
   drawTimelines();
   if (scroll) {
-    byId("timeline-section").focus({ preventScroll: true });
-    byId("timeline-section").scrollIntoView();
+    const section = Object.assign(byId("timelines").closest("section"), { tabIndex: -1 });
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
   }
-}
+};
 
-if (byId("timelines")) {
-  const find = (test) => data.signals.findIndex(test);
-  const story = data.phases ? ["restricted_loss", "excluded_loss"].map((metric) => find((s) => s.metric === metric)) : [1];
-  const usual = [find((s) => s.metric === "edges"), find((s) => s.metric === "effective_rank"), 2, 3];
-  chosen = [...new Set([0, ...story, ...usual])].filter((index) => data.signals[index]).slice(0, 4);
-  const steps = data.signals[0].runs.find(Boolean).steps;
-  byId("log-steps").checked = steps.length > 5 && steps[Math.floor(steps.length / 3)] < steps.at(-1) / 50;
-  byId("log-steps").onchange = drawTimelines;
-  const names = data.signals.map((signal, index) => [index, signal.name]).sort((a, b) => a[1].localeCompare(b[1]));
-  const select = byId("add-signal");
-  offer(select, [["", "choose…"], ...names], () => (select.value === "" ? drawTimelines() : openTimeline(Number(select.value), false)));
-}
+const find = (test) => data.signals.findIndex(test);
+const opening = data.opening_curves?.map((name) => find((s) => s.name === name)) ?? [1];
+const usual = [find((s) => s.metric === "edges"), find((s) => s.metric === "effective_rank"), 2, 3];
+chosen = [...new Set([0, ...opening, ...usual])].filter((index) => data.signals[index]).slice(0, 4);
+const steps = data.signals[0].runs.find(Boolean).steps;
+byId("log-steps").checked = steps.length > 5 && steps[Math.floor(steps.length / 3)] < steps.at(-1) / 50;
+byId("log-steps").onchange = drawTimelines;
+const names = data.signals.map((signal, index) => [index, signal.name]).sort((a, b) => a[1].localeCompare(b[1]));
+const select = byId("add-signal");
+offer(select, [["", "choose…"], ...names], () => (select.value === "" ? drawTimelines() : openTimeline(Number(select.value), false)));

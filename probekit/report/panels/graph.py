@@ -1,18 +1,19 @@
-"""One graph, for a probe with a single checkpoint: its blocks, its degrees and its controls."""
+"""The co-activation graph: through training on the page, and in a figure if there is only one."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm
 
+from probekit.report.figures import BLUE, SERIES, Axes, Figure, label, new_figure, tidy
+from probekit.report.privacy import scrubbed
 from probekit.stats.schema import Name
 from probekit.stats.table import Traces
 
-from .style import BLUE, SERIES, Figure, label, tidy
+from . import Panel, ReportData, Section, files_beside
 
 BINS = 40
+PAGE_KEYS = ("seed", "samples", "kind", "side", "frames", "texts")
 
 
 def _controls(axes: Axes, probe: str, traces: Traces) -> None:
@@ -28,8 +29,11 @@ def _controls(axes: Axes, probe: str, traces: Traces) -> None:
     axes.set(title="Edges beside the controls", ylabel="edges (mean and s.d. over seeds)")
 
 
-def draw_graph(outline: Mapping[str, Any], probe: str, run: str, traces: Traces) -> Figure:
-    figure = Figure(figsize=(13, 4.2), layout="constrained")
+def _graph_figure(outline: Mapping[str, Any], probe: str, run: str, traces: Traces) -> Figure:
+    """Its edges by community, its degrees, and its controls."""
+    from matplotlib.colors import PowerNorm
+
+    figure = new_figure(13, 4.2, f"{label(run)}: probe {label(probe)}")
     blocks, histogram, controls = figure.subplots(1, 3, width_ratios=(1.3, 1, 1))
     if len(degrees := np.array(outline["degrees"])):
         extent = 0, len(degrees), len(degrees), 0
@@ -52,5 +56,31 @@ def draw_graph(outline: Mapping[str, Any], probe: str, run: str, traces: Traces)
     _controls(controls, probe, traces)
     tidy(histogram)
     tidy(controls)
-    figure.suptitle(f"{label(run)}: probe {label(probe)}")
     return figure
+
+
+def _figures(report: ReportData) -> dict[str, Figure]:
+    if report.findings is None:
+        return {}
+    run, traces = next(iter(report.findings.metrics.runs.items()))
+    # Only a probe with one checkpoint has an outline.
+    return {
+        f"{probe}_graph": _graph_figure(timeline["outline"], probe, run, traces)
+        for probe, timeline in report.graph_timelines.items()
+        if timeline["outline"]
+    }
+
+
+def _section(report: ReportData) -> Section | None:
+    if report.findings is None or not report.graph_timelines:
+        return None
+    graphs = {
+        probe: {key: timeline[key] for key in PAGE_KEYS} | {"site": scrubbed(timeline["site"])}
+        for probe, timeline in report.graph_timelines.items()
+    }
+    first, *others = report.findings.metrics.runs
+    title = f"The co-activation graph of {scrubbed(first)}" if others else "The co-activation graph"
+    return Section(title, *files_beside(__file__), data={"graphs": graphs})
+
+
+PANEL = Panel(_figures, _section)

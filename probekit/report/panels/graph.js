@@ -1,14 +1,13 @@
 // The co-activation graph through training, and the examples of the chosen feature.
-const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "cross"];
 let identity = null;
 
-const currentStory = () => data.stories[byId("graph-probe").value];
-const currentFrame = () => currentStory().frames[byId("graph-frame").value];
+const currentTimeline = () => data.graphs[byId("graph-probe").value];
+const currentFrame = () => currentTimeline().frames[byId("graph-frame").value];
 
-function drawGrid(story, packed) {
+function drawGrid(timeline, packed) {
   const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
-  const values = story.side > 256 ? new Uint16Array(bytes.buffer) : bytes;
-  const z = Array.from({ length: story.side }, () => Array(story.side).fill(0));
+  const values = timeline.side > 256 ? new Uint16Array(bytes.buffer) : bytes;
+  const z = Array.from({ length: timeline.side }, () => Array(timeline.side).fill(0));
   const rows = [["a", "b", "share_of_strongest"]];
   for (let i = values.length - 3; i >= 0; i -= 3) {
     z[values[i]][values[i + 1]] = values[i + 2] / 255;
@@ -21,27 +20,27 @@ function drawGrid(story, packed) {
   return values.length / 3;
 }
 
-function exampleItem(story, [row, code]) {
-  const item = element("li", story.kind === "text" ? "" : `input ${row}`);
-  if (story.kind === "text") {
-    const [before, token, after] = story.texts[row].map((piece) => piece.replaceAll("\n", "↵"));
+function exampleItem(timeline, [row, code]) {
+  const item = element("li", timeline.kind === "text" ? "" : `input ${row}`);
+  if (timeline.kind === "text") {
+    const [before, token, after] = timeline.texts[row].map((piece) => piece.replaceAll("\n", "↵"));
     item.append(before, element("mark", token), after);
   }
   item.append(element("small", `activation ${code}`));
   return item;
 }
 
-function showFeature(story, frame, node) {
-  const isListed = node >= 0 && story.kind !== "grid" && (story.kind !== "text" || Object.keys(story.texts).length > 0);
-  byId("grid-holder").hidden = node < 0 || story.kind !== "grid";
-  byId("examples").replaceChildren(...(isListed ? frame.examples[node].map((example) => exampleItem(story, example)) : []));
+function showFeature(timeline, frame, node) {
+  const isListed = node >= 0 && timeline.kind !== "grid" && (timeline.kind !== "text" || Object.keys(timeline.texts).length > 0);
+  byId("grid-holder").hidden = node < 0 || timeline.kind !== "grid";
+  byId("examples").replaceChildren(...(isListed ? frame.examples[node].map((example) => exampleItem(timeline, example)) : []));
   if (node < 0) {
     byId("feature-caption").textContent = frame.features.length ? "That feature has no match among those drawn at this step." : "";
     return;
   }
-  const shown = story.kind === "grid" ? drawGrid(story, frame.examples[node]) : byId("examples").children.length;
+  const shown = timeline.kind === "grid" ? drawGrid(timeline, frame.examples[node]) : byId("examples").children.length;
   byId("feature-caption").textContent =
-    `It fires on ${counted(frame.firings[node])} of ${counted(story.samples)} samples, and has ${counted(frame.degrees[node])} edges. ` +
+    `It fires on ${counted(frame.firings[node])} of ${counted(timeline.samples)} samples, and has ${counted(frame.degrees[node])} edges. ` +
     (shown ? `These are its strongest ${shown}.` : "Its examples are left out of this page.");
 }
 
@@ -64,7 +63,7 @@ function graphTraces(frame, node) {
 }
 
 function drawGraph() {
-  const [story, frame] = [currentStory(), currentFrame()];
+  const [timeline, frame] = [currentTimeline(), currentFrame()];
   const node = frame.identities.indexOf(identity);
   const hidden = { visible: false, range: [-0.03, 1.03] };
   const layout = { height: Math.min(540, byId("graph").clientWidth), xaxis: hidden, yaxis: { ...hidden }, showlegend: false, margin: { l: 0, r: 0, t: 0, b: 0 } };
@@ -81,21 +80,19 @@ function drawGraph() {
   byId("graph-step").textContent = byId("graph-frame").ariaValueText = `step ${counted(frame.step)}`;
   const isWhole = frame.features.length === frame.total_nodes && frame.edges.length === frame.total_edges;
   byId("graph-caption").textContent =
-    `${story.site}, seed ${story.seed}: ${counted(frame.total_nodes)} features and ${counted(frame.total_edges)} edges. ` +
+    `${timeline.site}, seed ${timeline.seed}: ${counted(frame.total_nodes)} features and ${counted(frame.total_edges)} edges. ` +
     (isWhole ? "" : `Drawn are the ${frame.features.length} with the most edges, and the strongest ${counted(frame.edges.length)} edges among them. `) +
     "Colour and shape mark the largest communities. A feature that is matched between checkpoints keeps its place.";
-  showFeature(story, frame, node);
+  showFeature(timeline, frame, node);
 }
 
-if (byId("graph")) {
-  byId("graph-frame").oninput = drawGraph;
-  const density = (probe) => data.stories[probe].frames.at(-1).total_edges > 1e5;
-  const probes = Object.keys(data.stories).sort((a, b) => density(a) - density(b));
-  offer(byId("graph-probe"), probes.map((probe) => [probe, probe]), () => {
-    const { frames } = currentStory();
-    Object.assign(byId("graph-frame"), { max: frames.length - 1, disabled: frames.length === 1 }).value = frames.length - 1;
-    const { identities, degrees } = frames.at(-1);
-    identity = identities[degrees.indexOf(Math.max(...degrees))];
-    drawGraph();
-  });
-}
+byId("graph-frame").oninput = drawGraph;
+const density = (probe) => data.graphs[probe].frames.at(-1).total_edges > 1e5;
+const probes = Object.keys(data.graphs).sort((a, b) => density(a) - density(b));
+offer(byId("graph-probe"), probes.map((probe) => [probe, probe]), () => {
+  const { frames } = currentTimeline();
+  Object.assign(byId("graph-frame"), { max: frames.length - 1, disabled: frames.length === 1 }).value = frames.length - 1;
+  const { identities, degrees } = frames.at(-1);
+  identity = identities[degrees.indexOf(Math.max(...degrees))];
+  drawGraph();
+});

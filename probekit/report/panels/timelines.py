@@ -1,27 +1,35 @@
-"""Signals through training, beside the capability: for one run, or for a study's runs."""
+"""Signals through training, beside the capability: for one run, or for a study's runs.
 
-import math
+With only one checkpoint, the page has a table of its values instead.
+"""
 
-import matplotlib
+from pathlib import Path
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize
 
+from probekit.report.figures import (
+    LEGEND,
+    SERIES,
+    VERMILION,
+    Axes,
+    Figure,
+    label,
+    short_numbers,
+    step_grid,
+)
+from probekit.report.selection import file_stem, heading_of, shown_names, signals_by_probe
 from probekit.stats.findings import Findings
 from probekit.stats.schema import Name
 from probekit.stats.table import Z_95, Traces
 
-from .layout import COLOUR_BAR, Panels, colour_bar
-from .style import LEGEND, SERIES, VERMILION, Figure, label, short_numbers
+from . import Panel, ReportData, Section, files_beside
 
 HEADROOM = 3
 MOST_POINTS, MOST_RUNS = 2000, 200
 EVENT_STYLES = {"threshold": ("black", "--"), "jump": (VERMILION, ":")}
 
 
-def _signal_panel(axes: Axes, traces: Traces, name: Name) -> None:
+def _plot_signal(axes: Axes, traces: Traces, name: Name) -> None:
     for prefix, colour, legend in SERIES:
         if (other := Name(name.probe, prefix + name.metric)) not in traces:
             continue
@@ -54,18 +62,18 @@ def _signal_panel(axes: Axes, traces: Traces, name: Name) -> None:
         axes.yaxis.set_major_formatter(short_numbers())
 
 
-def _titles(findings: Findings, names: list[Name]) -> list[Name]:
+def _with_capability(findings: Findings, names: list[Name]) -> list[Name]:
     return [findings.emergence.target, *names] if findings.emergence else names
 
 
-def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure:
+def _run_figure(findings: Findings, heading: str, names: list[Name]) -> Figure:
     ((run, traces),) = findings.metrics.runs.items()
-    shown = _titles(findings, names)
+    shown = _with_capability(findings, names)
     steps = np.unique(np.concatenate([traces[name].thinned(MOST_POINTS).steps for name in shown]))
-    panels = Panels([name.metric for name in shown], steps)
-    for axes, name in zip(panels.axes, shown, strict=True):
+    figure, grid = step_grid(f"{label(run)}: {heading}", [name.metric for name in shown], steps)
+    for axes, name in zip(grid, shown, strict=True):
         if name in names:
-            _signal_panel(axes, traces, name)
+            _plot_signal(axes, traces, name)
         else:
             trace = traces[name].thinned(MOST_POINTS)
             axes.plot(trace.steps, trace.mean, color="black", linewidth=1.5)
@@ -76,25 +84,27 @@ def run_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure
                 axes.axvline(event.step, color=colour, linestyle=style, linewidth=1, label=legend)
     entries = {
         legend: handle
-        for axes in panels.axes
+        for axes in grid
         for handle, legend in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     legends = sorted(entries, key=lambda legend: " event, " in legend)
-    columns = 3 if panels.columns > 2 else 2
-    figure = panels.arrange(f"{label(run)}: {heading}", math.ceil(len(legends) / columns))
     if legends:
         handles = [entries[legend] for legend in legends]
-        figure.legend(handles, legends, loc="lower center", ncols=columns, **LEGEND)
+        columns = 3 if len(grid) > 2 else 2
+        figure.legend(handles, legends, loc="outside lower center", ncols=columns, **LEGEND)
     return figure
 
 
-def study_timelines(findings: Findings, heading: str, names: list[Name]) -> Figure:
+def _study_figure(findings: Findings, heading: str, names: list[Name]) -> Figure:
     """A line for each run, coloured by when it emerges."""
+    from matplotlib import cm, colormaps
+    from matplotlib.collections import LineCollection
+
     every = list(findings.metrics.runs.items())
     runs = every[:: -(-len(every) // MOST_RUNS)]
-    shown = _titles(findings, names)
+    shown = _with_capability(findings, names)
     events = np.array([findings.event_step(run) for run, _ in runs], float)
-    scale = ScalarMappable(Normalize(), matplotlib.colormaps["viridis"].with_extremes(bad="0.7"))
+    scale = cm.ScalarMappable(cmap=colormaps["viridis"].with_extremes(bad="0.7"))
     colours = scale.to_rgba(np.ma.masked_invalid(events))
     lines = {
         name: {
@@ -107,16 +117,39 @@ def study_timelines(findings: Findings, heading: str, names: list[Name]) -> Figu
     steps = np.unique(
         np.concatenate([trace.steps for each in lines.values() for trace in each.values()])
     )
-    panels = Panels([name.metric for name in shown], steps)
-    for axes, traces in zip(panels.axes, lines.values(), strict=True):
-        segments = [np.column_stack([trace.steps, trace.mean]) for trace in traces.values()]
-        axes.add_collection(
-            LineCollection(segments, colors=colours[list(traces)], linewidths=0.7, alpha=0.8)
-        )
-        axes.autoscale(axis="y")
     count = f"{len(runs):,} of {len(every):,}" if len(runs) < len(every) else f"{len(runs):,}"
-    if not np.isfinite(events).any():
-        return panels.arrange(f"{count} runs: {heading}")
-    figure = panels.arrange(f"{count} runs: {heading}", right=COLOUR_BAR)
-    colour_bar(figure, scale, "step of the event (grey: none)", short_numbers())
+    figure, grid = step_grid(f"{count} runs: {heading}", [name.metric for name in shown], steps)
+    for axes, traces in zip(grid, lines.values(), strict=True):
+        segments = [np.column_stack([trace.steps, trace.mean]) for trace in traces.values()]
+        own = colours[list(traces)]
+        axes.add_collection(LineCollection(segments, colors=own, linewidths=0.7, alpha=0.8))
+        axes.autoscale(axis="y")
+    if np.isfinite(events).any():
+        legend = "step of the event (grey: none)"
+        figure.colorbar(scale, ax=grid, label=legend, format=short_numbers(), pad=0.02)
     return figure
+
+
+def _figures(report: ReportData) -> dict[str, Figure]:
+    if (findings := report.findings) is None:
+        return {}
+    draw = _run_figure if len(findings.metrics.runs) == 1 else _study_figure
+    figures = {
+        f"{file_stem(probe)}_timelines": draw(findings, heading_of(probe), names)
+        for probe, names in signals_by_probe(findings).items()
+    }
+    emergence = findings.emergence
+    if not figures and emergence and findings.metrics.has_timeline(emergence.target):
+        figures["capability"] = draw(findings, "the capability", [])
+    return figures
+
+
+def _section(report: ReportData) -> Section | None:
+    if report.findings is None or not shown_names(report.findings):
+        return None
+    if report.only_run and report.findings.metrics.is_one_checkpoint:
+        return Section("At this checkpoint", Path(__file__).with_name("one_checkpoint.html"))
+    return Section("Timelines", *files_beside(__file__))
+
+
+PANEL = Panel(_figures, _section)
