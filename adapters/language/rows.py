@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from probekit.curves.headers import LINES_ABOVE_HEADER, SEPARATORS, Header, top_rows
 from probekit.errors import ProbekitError, blaming
 
 BUILDERS = {
@@ -18,8 +19,6 @@ BUILDERS = {
     ".parquet": "parquet",
 }
 ENCODING = "utf-8-sig"
-SEPARATORS = "\t;|,"
-LINES_ABOVE_HEADER = 20
 
 
 def folded(name: str) -> str:
@@ -68,14 +67,15 @@ def headed(
 
 def csv_rows(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[dict[str, Any]] | None:
     """Under the first separator that gives a header. A lone column's is the comma."""
-    for separator in SEPARATORS:
-        top = itertools.islice(csv_cells(path, separator, False), LINES_ABOVE_HEADER)
-        header = next(filter(is_header, top), [])
-        if len(header) > (separator != ","):
-            # A space after each separator is then the typist's, and no part of a cell.
-            is_padded = any(name.startswith(" ") for name in header[1:])
-            return headed(csv_cells(path, separator, is_padded), is_header)
-    return None
+    rows = top_rows(lambda separator: csv_cells(path, separator, False), is_header)
+    headers = (row for row in rows if len(row.names) > 1 and is_header(row.names))
+    lone = Header(0, ",", [])
+    _, separator, names = min(
+        headers, key=lambda row: SEPARATORS.index(row.separator), default=lone
+    )
+    # A space after each separator is then the typist's, and no part of a cell.
+    is_padded = any(name.startswith(" ") for name in names[1:])
+    return headed(csv_cells(path, separator, is_padded), is_header)
 
 
 def file_rows(path: Path, columns: Collection[str], hint: str) -> Iterator[dict[str, Any]]:

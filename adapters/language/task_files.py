@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from probekit.curves.headers import SEPARATORS
 from probekit.errors import ProbekitError
 
-from .rows import BUILDERS, ENCODING, SEPARATORS, csv_cells, csv_rows, file_rows, folded, headed
+from .rows import BUILDERS, ENCODING, csv_cells, csv_rows, file_rows, folded, headed
 
 Row = dict[str, Any]
 IsHeader = Callable[[Collection[str]], bool]

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from probekit.config.settings import validated
+from probekit.curves.columns import run_in_name
 from probekit.curves.formats.results import TABLE
-from probekit.curves.log import Remarks
+from probekit.curves.log import ReadNotes
 from probekit.curves.reading import Source, read_curves
-from probekit.curves.side_by_side import run_in_name
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.files import PathLike
 from probekit.outputs import check_folder, check_not_read, csv_bytes
@@ -47,7 +47,7 @@ def analyze(
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_folder(folder, "analysis", ALWAYS_WRITTEN, [table])
-    metrics = read_curves(table, step, remarks := Remarks())
+    metrics = read_curves(table, step, notes := ReadNotes())
     # A column such as `acc_seed2` is one run's `acc`.
     if run is None and (column := run_in_name(target)) and column[0] in metrics.runs:
         run, target = column
@@ -64,7 +64,7 @@ def analyze(
     if folder is not None:
         # Where the logs are gone, the folder's own table is the input, and must stay as it is.
         own = folder / TABLE
-        if remarks.own_tables and own.exists() and own.read_bytes() != csv_bytes(result.metrics):
-            check_not_read([own], remarks.own_tables)
+        if notes.own_tables and own.exists() and own.read_bytes() != csv_bytes(result.metrics):
+            check_not_read([own], notes.own_tables)
         result.write(analysis_record(chosen, metrics.table))
     return result

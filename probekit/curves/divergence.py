@@ -3,9 +3,10 @@ a Trainer logs a loss of 0 for a batch whose loss was NaN."""
 
 import numpy as np
 
+from probekit.errors import listed
 from probekit.stats.kinds import is_named_loss
 
-from .log import Logged
+from .log import Logged, Part, ReadNotes
 
 # A loss that is only rounded to 0 has come near it first.
 SUDDEN_SHARE = 0.1
@@ -30,7 +31,7 @@ def _improves_after(accuracy: Logged, step: float) -> bool:
     )
 
 
-def diverged_at(curves: list[Logged]) -> float | None:
+def _diverged_at(curves: list[Logged]) -> float | None:
     """The step from which a loss or the gradient is NaN, and nothing shows the model learning."""
     losses = [curve for curve in curves if is_named_loss(curve.metric)]
     gradients = [curve for curve in curves if "grad" in curve.metric.lower()]
@@ -42,3 +43,22 @@ def diverged_at(curves: list[Logged]) -> float | None:
         return None
     accuracies = (curve for curve in curves if "acc" in curve.metric.lower())
     return None if any(_improves_after(each, step) for each in accuracies) else step
+
+
+def until_divergence(runs: dict[str, Part], notes: ReadNotes) -> list[tuple[str, Logged]]:
+    """Every curve, with its run."""
+    found, diverged = [], []
+    for run, part in runs.items():
+        if (step := _diverged_at(part.curves)) is None:
+            found += [(run, curve) for curve in part.curves]
+            continue
+        diverged.append(f"step {step:,.10g}" + f" in {run}" * (len(runs) > 1))
+        for curve in part.curves:
+            if (rows := curve.steps < step).any():
+                found.append((run, curve.at(rows)))
+    if diverged:
+        notes.add(
+            f"Training diverged at {listed(diverged)}: its loss is NaN or exactly 0 from there on, "
+            "so the later rows are left out."
+        )
+    return found

@@ -8,26 +8,24 @@ import pandas as pd
 from probekit.stats.table import Values
 
 from .cells import Cells
-from .columns import EPOCH_RANK, spoken, step_rank
-from .log import Remarks
+from .columns import EPOCH_RANK, normalized, step_rank
+from .log import ReadNotes
 
 BATCH_NAMES = ("batch", "batch idx", "batch index", "batch number")
 
 
 def batch_column(frame: pd.DataFrame, epoch: str) -> str | None:
     """The column that counts the rows within an epoch, if they have one."""
-    names = (name for name in frame.columns if spoken(name) in BATCH_NAMES)
+    names = (name for name in frame.columns if normalized(name) in BATCH_NAMES)
     counting = (name for name in names if frame.groupby(epoch)[name].nunique().median() > 1)
     return next(counting, None)
 
 
-def last_of_each_epoch(frame: pd.DataFrame, epoch: str, remarks: Remarks) -> pd.DataFrame:
+def last_of_each_epoch(frame: pd.DataFrame, epoch: str, notes: ReadNotes) -> pd.DataFrame:
     """Of rows in a row that have the same epoch, each column's last value."""
     stretches = (frame[epoch] != frame[epoch].shift()).cumsum()
     if (frame.drop(columns=epoch).groupby(stretches).count() > 1).any(axis=None):
-        remarks.notes.append(
-            "The log has several values for an epoch, and the last of them counts."
-        )
+        notes.add("The log has several values for an epoch, and the last of them counts.")
     last = frame.groupby(stretches).last()
     return last.set_axis(frame.index[~stretches.duplicated(keep="last")])
 

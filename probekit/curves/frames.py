@@ -19,16 +19,18 @@ from .columns import (
     PERCENT_UNIT,
     SPLIT,
     WANDB_BAND,
+    chart_axis,
     is_label,
+    is_wandb_chart,
     labelled,
-    spoken,
+    normalized,
+    run_columns,
     step_rank,
     why_no_signal,
 )
 from .epochs import across_epochs, batch_column, last_of_each_epoch
-from .log import Logged, NotALog, Part, Remarks
+from .log import Logged, NotALog, Part, ReadNotes, splits_told_apart
 from .numbers import as_text
-from .side_by_side import chart_axis, is_wandb_chart, run_columns
 
 # Two series cover much the same steps. A restart covers only some again.
 SHARED_RANGE = 0.8
@@ -42,15 +44,15 @@ WANDB_NOTE = (
 )
 
 
-def _named_columns(frame: pd.DataFrame, remarks: Remarks) -> pd.DataFrame:
+def _named_columns(frame: pd.DataFrame, notes: ReadNotes) -> pd.DataFrame:
     if any(name not in (None, "line") for name in frame.index.names):
         frame = frame.reset_index(drop=any(name in frame for name in frame.index.names))
     frame = frame.set_axis([str(name).strip() for name in frame], axis=1)
     is_filled = frame.notna().any().to_numpy()
-    remarks.untested |= dict.fromkeys(filter(None, frame.columns[~is_filled]), "it is empty")
+    notes.untested |= dict.fromkeys(filter(None, frame.columns[~is_filled]), "it is empty")
     # The first may be the row's number, as pandas writes it.
     for place in np.flatnonzero(is_filled & (frame.columns == "")):
-        remarks.untested |= {f"column {place + 1}": "it has no name"} if place else {}
+        notes.untested |= {f"column {place + 1}": "it has no name"} if place else {}
     frame = frame.loc[:, (frame.columns != "") & is_filled]
     for name, count in Counter(frame.columns).items():
         if count > 1:
@@ -70,7 +72,7 @@ def _step_column(names: list[str], chosen: str | None) -> str:
     return min(ranks, key=ranks.__getitem__)
 
 
-def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame:
+def _data_rows(frame: pd.DataFrame, step: str, notes: ReadNotes) -> pd.DataFrame:
     """Without comments, repeats of the header, and totals."""
     skipped, is_summary = np.zeros((2, len(frame)), bool)
     for name in dict.fromkeys([step, frame.columns[0], labelled(frame.columns, "run") or step]):
@@ -88,9 +90,7 @@ def _data_rows(frame: pd.DataFrame, step: str, remarks: Remarks) -> pd.DataFrame
         skipped |= (is_comment | (words == step.lower()).to_numpy() & (name == step))[codes]
     if is_summary.any():
         rows = listed(map(str, frame.index[is_summary]), 5)
-        remarks.notes.append(
-            f"Totals and summaries are left out: {frame.index.name or 'row'} {rows}."
-        )
+        notes.add(f"Totals and summaries are left out: {frame.index.name or 'row'} {rows}.")
     return frame[~(skipped | is_summary)] if (skipped | is_summary).any() else frame
 
 
@@ -144,22 +144,10 @@ def _check_spellings(column: str, labels: "pd.Series[str]") -> None:
             )
 
 
-def _told_apart(curves: list[tuple[str, Logged]]) -> list[Logged]:
-    """Each comes with its split, which goes before its name if the metric has several."""
-    kept = [(split, curve) for split, curve in curves if np.isfinite(curve.values).any()]
-    splits = Counter(metric for metric, _ in {(curve.metric, split) for split, curve in kept})
-    return [
-        curve._replace(metric=f"{split}/{curve.metric}")
-        if split and splits[curve.metric] > 1
-        else curve
-        for split, curve in kept
-    ]
-
-
 def _roles(names: list[str]) -> tuple[dict[str, str], str | None]:
     """The columns of labels, by role; and the column of values, if there is a row for each."""
     roles = {role: name for role in LABELS if (name := labelled(names, role))}
-    value = next((name for name in names if spoken(name) == "value"), None)
+    value = next((name for name in names if normalized(name) == "value"), None)
     if value is not None and "metric" in roles:
         return roles, value
     # In a wide table these are ordinary names for a column of numbers.
@@ -206,11 +194,11 @@ def _settings(cells: Cells, names: list[str], rows: np.ndarray) -> dict[str, str
 
 
 def _read(
-    frame: pd.DataFrame, chosen: str | None, from_wandb: bool, remarks: Remarks
+    frame: pd.DataFrame, chosen: str | None, from_wandb: bool, notes: ReadNotes
 ) -> list[Part]:
     names = list(frame.columns)
     step = _step_column(names, chosen)
-    frame = _data_rows(frame, step, remarks)
+    frame = _data_rows(frame, step, notes)
     if chosen is None and step_rank(step) == EPOCH_RANK:
         step = batch_column(frame, step) or step
     # Fractions of an epoch are rounded, so that several steps may share one.
@@ -219,35 +207,35 @@ def _read(
         and not any(map(is_label, names))
         and (Cells(frame).steps(step, True) % 1 > 0).any()
     ):
-        frame = last_of_each_epoch(frame, step, remarks)
+        frame = last_of_each_epoch(frame, step, notes)
     cells = Cells(frame)
     steps = cells.steps(step, may_be_fractions=step_rank(step) in (None, EPOCH_RANK))
     if step_rank(step, chosen) is not None:
         _check_same_steps(cells, step, chosen, steps)
     if chosen is None and (step_rank(step) == COUNTER_RANK or (from_wandb and step == "Step")):
-        remarks.notes.append(WANDB_NOTE)
+        notes.add(WANDB_NOTE)
 
     roles, value = _roles(names)
     labels = {role: cells.labels(name) for role, name in roles.items()}
     if "split" in roles and _are_stages(labels, steps):
-        remarks.untested[roles["split"]] = "it holds no numbers"
+        notes.untested[roles["split"]] = "it holds no numbers"
         del labels["split"]
     for role in roles.keys() & {"run", "config"}:
         labels[role] = _filled_down(labels[role])
         _check_spellings(roles[role], labels[role])
     others = [name for name in names if name not in (step, value, *roles.values())]
-    remarks.untested |= {name: why for name in others if (why := why_no_signal(name))}
+    notes.untested |= {name: why for name in others if (why := why_no_signal(name))}
     wide = [name for name in others if not why_no_signal(name)]
     columns = {name: cells.values(name) for name in ([value] if value else wide)}
     numeric = {name: values for name, values in columns.items() if values is not None}
     words = [name for name in wide if name not in numeric]
     why = "it is not the column of values" if value else "it holds no numbers"
-    remarks.untested |= dict.fromkeys(words, why)
+    notes.untested |= dict.fromkeys(words, why)
     lost = np.isnan(steps) & np.any([np.isfinite(values) for values in numeric.values()], axis=0)
     if lost.any():
         if not (from_wandb or "_step" in names):
             raise ProbekitError(f"{cells.place(int(lost.argmax()), step)}: values with no step")
-        remarks.notes.append(f'{lost.sum():,} rows have no "{step}", and are left out.')
+        notes.add(f'{lost.sum():,} rows have no "{step}", and are left out.')
 
     groups = {
         key: kept
@@ -256,7 +244,7 @@ def _read(
     }
     if (counted_on := across_epochs(cells, steps, groups)) is not None:
         steps = counted_on
-        remarks.notes.append(f'"{step}" starts again in each epoch, so it is counted on instead.')
+        notes.add(f'"{step}" starts again in each epoch, so it is counted on instead.')
     _check_one_series(cells, others, groups, steps)
     keys = [dict(zip(labels, key, strict=True)) for key in groups]
     # In our own table a seed is an SAE's. Anywhere else it tells runs apart.
@@ -279,7 +267,9 @@ def _read(
             curve = Logged(plain or metric, steps[rows], own, key.get("probe") or None, seed)
             curves.setdefault(name, []).append((key.get("split", ""), curve))
     for name, found in curves.items():
-        parts[name].curves = _told_apart(found) if "split" in labels else [c for _, c in found]
+        parts[name].curves = (
+            splits_told_apart(found) if "split" in labels else [c for _, c in found]
+        )
     return list(parts.values())
 
 
@@ -290,13 +280,13 @@ def _seed(text: str) -> int | None:
     return int(digits) if digits else None
 
 
-def read_frame(frame: pd.DataFrame, step: str | None, remarks: Remarks) -> list[Part]:
+def read_frame(frame: pd.DataFrame, step: str | None, notes: ReadNotes) -> list[Part]:
     """`step` names the step's column."""
     is_chart = is_wandb_chart([str(name) for name in frame.columns if name != ""])
     panels = run_columns([str(name).strip() for name in frame.columns if name != ""])
-    frame = _named_columns(frame, Remarks() if panels else remarks)
+    frame = _named_columns(frame, ReadNotes() if panels else notes)
     if not panels:
-        return _read(frame, step, False, remarks)
+        return _read(frame, step, False, notes)
     apart = {name for columns in panels.values() for name in columns}
     shared = [name for name in frame.columns if name not in apart and not name.endswith(WANDB_BAND)]
     parts = []
@@ -304,6 +294,6 @@ def read_frame(frame: pd.DataFrame, step: str | None, remarks: Remarks) -> list[
         own = [name for name in columns if name in frame and columns[name] not in shared]
         panel = frame[shared + own].dropna(how="all", subset=own).rename(columns=columns)
         axis = chart_axis(list(panel.columns)) if is_chart else None
-        found = _read(panel, step or axis, is_chart, remarks) if own else [Part([])]
+        found = _read(panel, step or axis, is_chart, notes) if own else [Part([])]
         parts += [replace(part, label=f"{part.label} {run}".strip()) for part in found]
     return parts

@@ -1,7 +1,7 @@
 """What a reader is given, and what it gives back: curves as they were logged."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,10 +64,10 @@ class Part:
 
 
 @dataclass
-class Remarks:
-    """Readers add to these, so that nothing is left out without a word."""
+class ReadNotes:
+    """How a log was read. Readers add to these, so that nothing is left out without a word."""
 
-    notes: list[str] = field(default_factory=list)
+    general: list[str] = field(default_factory=list)
     untested: dict[str, str] = field(default_factory=dict)
     """Columns that are no curves, each with the reason."""
     unread: dict[str, str] = field(default_factory=dict)
@@ -80,14 +80,17 @@ class Remarks:
     own_tables: list[Path] = field(default_factory=list)
     """The tables of probekit's own that were read."""
 
-    def note_displaced(self, why: str, part: Part, steps: Values) -> None:
+    def add(self, *notes: str) -> None:
+        self.general += notes
+
+    def add_displaced(self, why: str, part: Part, steps: Values) -> None:
         if len(steps):
             first, last = (f"{step:,.10g}" for step in (steps.min(), steps.max()))
             where = f"step {first}" if first == last else f"steps {first} to {last}"
             self.displaced.setdefault(why, []).append(where + f" of {part.name}" * bool(part.name))
 
-    def all_notes(self) -> list[str]:
-        notes, by_reason = list(self.notes), defaultdict(list)
+    def sentences(self) -> list[str]:
+        notes, by_reason = list(self.general), defaultdict(list)
         if self.failing:
             notes.append(
                 f"Values that are NaN or infinite are left out of {listed(self.failing, 5)}."
@@ -107,7 +110,7 @@ class LogFile:
     """Its path within the folder that was given."""
     step: str | None
     """The step column that the user named."""
-    remarks: Remarks
+    notes: ReadNotes
 
     @property
     def suffix(self) -> str:
@@ -147,4 +150,16 @@ def gathered(points: Iterable[tuple[str, int, float]]) -> list[Logged]:
     return [
         Logged(metric, np.array(steps, np.float64), as_logged(values))
         for metric, (steps, values) in found.items()
+    ]
+
+
+def splits_told_apart(curves: list[tuple[str, Logged]]) -> list[Logged]:
+    """Each comes with its split, which goes before its name if the metric has several."""
+    kept = [(split, curve) for split, curve in curves if np.isfinite(curve.values).any()]
+    splits = Counter(metric for metric, _ in {(curve.metric, split) for split, curve in kept})
+    return [
+        curve._replace(metric=f"{split}/{curve.metric}")
+        if split and splits[curve.metric] > 1
+        else curve
+        for split, curve in kept
     ]

@@ -14,7 +14,7 @@ INFINITE = ("inf", "+inf", "-inf", "infinity", "-infinity", "-nan", "#div/0!", "
 PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 SPACERS = "[ \t\u00a0\u202f\u2009'\u2019_]"
 EXPONENTS = {"%": "e-2", "k": "e3", "m": "e6"}
-EVIDENCE_ROWS = 5000
+SAMPLED_ROWS = 5000
 # One type under two names: text in Arrow, with NaN where a cell is empty.
 TEXT = pd.api.types.pandas_dtype("string[pyarrow_numpy]" if pd.__version__ < "3" else "str")
 
@@ -48,7 +48,7 @@ def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
     text = as_text(cells).str.lower().str.replace(SPACERS, "", regex=True)
     text = text.str.replace("\u2212", "-")
     # A script that logs a tensor instead of its number writes `tensor(0.5, device='cuda:0')`.
-    if text.iloc[:EVIDENCE_ROWS].str.startswith(("tensor(", "np."), na=False).any():
+    if text.iloc[:SAMPLED_ROWS].str.startswith(("tensor(", "np."), na=False).any():
         text = text.str.replace(r"^(?:tensor|np\.\w+)\(([^,()\[\]]+).*$", r"\1", regex=True)
     return text.mask(text.isin(MISSING + INFINITE))
 
@@ -56,7 +56,7 @@ def cleaned(cells: "pd.Series[str]") -> "pd.Series[str]":
 def marks_shown(text: "pd.Series[str]") -> set[Mark]:
     """The decimal marks that some cell can only be read with."""
     text, shown = text.dropna(), set[Mark]()
-    text = text.iloc[:: max(1, len(text) // EVIDENCE_ROWS)]
+    text = text.iloc[:: max(1, len(text) // SAMPLED_ROWS)]
     pairs: tuple[tuple[Mark, Mark], ...] = (".", ","), (",", ".")
     for mark, group in pairs:
         decimal = text.str.fullmatch(rf"[-+]?\d*[{mark}]\d+(?:e[-+]?\d+)?[%km]?", na=False)

@@ -1,7 +1,7 @@
 """Compares and merges the parts of a log. Here each part's curves are in order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from probekit.errors import listed
 from probekit.stats.configurations import is_hyperparameter
 from probekit.stats.schema import words_of
 
-from .log import Logged, Part, Remarks
+from .log import Logged, Part, ReadNotes
 
 # What a writer calls its folder when given no name. It makes a new one at each restart.
 UNNAMED = re.compile(r"(?:^|(?<=/))(?:[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*|version_\d+)")
@@ -27,6 +27,15 @@ def tokens_of(part: Part) -> frozenset[str]:
     return frozenset(re.sub(r"[-_= ]", "", token) for token in found)
 
 
+def numbered_tokens(part: Part) -> dict[str, str]:
+    """By word, as `seed` for `seed3`."""
+    return {token.rstrip("0123456789."): token for token in tokens_of(part) if token[-1].isdigit()}
+
+
+def clash(mine: Mapping[str, object], theirs: Mapping[str, object]) -> bool:
+    return any(mine[name] != theirs[name] for name in mine.keys() & theirs.keys())
+
+
 def by_metric(part: Part) -> dict[object, Logged]:
     return {(curve.metric, curve.probe, curve.seed): curve for curve in part.curves}
 
@@ -41,18 +50,16 @@ def _setup(part: Part) -> dict[str, object]:
     # A learning rate may be constant within each job, and still follow a schedule.
     curves = (c for c in part.curves if not {"lr", "rate"} & {*words_of(c.metric)})
     constants = {c.metric: c.values[0] for c in curves if len(c.steps) > 1 and not np.ptp(c.values)}
-    named = {token.rstrip("0123456789."): token for token in tokens_of(part) if token[-1].isdigit()}
     given = {
         name: own
-        for name, own in (named | constants | part.settings).items()
+        for name, own in (numbered_tokens(part) | constants | part.settings).items()
         if name in SETUP_WORDS or is_hyperparameter(name)
     }
     return given | ({"config": part.config} if part.config else {})
 
 
 def differ_in_setup(first: Part, second: Part) -> bool:
-    mine, theirs = _setup(first), _setup(second)
-    return any(mine[name] != theirs[name] for name in mine.keys() & theirs.keys())
+    return clash(_setup(first), _setup(second))
 
 
 def disagree(first: Part, second: Part) -> bool:
@@ -77,7 +84,7 @@ def merged(first: Part, second: Part) -> Part:
     return replace(first, curves=list(curves.values()), config=config, settings=settings)
 
 
-def note_joined(remarks: Remarks, how: str, groups: Iterable[list[Part]]) -> None:
+def note_joined(notes: ReadNotes, how: str, groups: Iterable[list[Part]]) -> None:
     names = [
         " + ".join(part.name or "." for part in group[:MOST_NAMED])
         + f" + {len(group) - MOST_NAMED:,} more" * (len(group) > MOST_NAMED)
@@ -85,4 +92,4 @@ def note_joined(remarks: Remarks, how: str, groups: Iterable[list[Part]]) -> Non
         if len(group) > 1
     ]
     if names:
-        remarks.notes.append(f"Read as one run, since {how}: {listed(names, 3)}.")
+        notes.add(f"Read as one run, since {how}: {listed(names, 3)}.")

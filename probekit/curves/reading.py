@@ -12,11 +12,12 @@ from probekit.errors import ProbekitError, at
 from probekit.files import PathLike
 from probekit.stats.table import MetricsTable
 
-from .formats import FORMATS, Format, results
+from .formats import FORMATS, results
+from .formats.format import Format
 from .frames import read_frame
-from .log import MAX_BYTES, LogFile, NotALog, Part, Remarks
+from .log import MAX_BYTES, LogFile, NotALog, Part, ReadNotes
 from .saved_settings import add_saved_settings
-from .tidy import evidence_of
+from .tidy import table_of
 
 Source = PathLike | pd.DataFrame
 # What trainers call their log, so that the folder's name says more.
@@ -64,12 +65,12 @@ def _read_file(file: LogFile) -> list[Part]:
     _check_size([file])
     # A file that the user names is a log, whatever it is called, so the last format takes it.
     parts = (_format_of(file) or FORMATS[-1]).read([file])
-    if not parts and file.remarks.unread:
-        raise ProbekitError(next(iter(file.remarks.unread.values())))
+    if not parts and file.notes.unread:
+        raise ProbekitError(next(iter(file.notes.unread.values())))
     return parts
 
 
-def _read_files(files: list[LogFile], remarks: Remarks) -> list[Part]:
+def _read_files(files: list[LogFile], notes: ReadNotes) -> list[Part]:
     for each in FORMATS:
         files = each.narrow(files)
     by_format = defaultdict(list)
@@ -81,40 +82,40 @@ def _read_files(files: list[LogFile], remarks: Remarks) -> list[Part]:
                 raise NotALog("it is in no format of a log")
             by_format[found].append(file)
         except NotALog as error:
-            remarks.unread[file.name.as_posix()] = str(error)
+            notes.unread[file.name.as_posix()] = str(error)
     _check_size([file for own in by_format.values() for file in own])
     return [part for each, own in by_format.items() for part in each.read(own)]
 
 
-def _read_folder(folder: Path, step: str | None, remarks: Remarks) -> list[Part]:
+def _read_folder(folder: Path, step: str | None, notes: ReadNotes) -> list[Part]:
     """What probekit made of the logs in a folder is read only if the logs themselves are gone."""
-    files = [LogFile(path, path.relative_to(folder), step, remarks) for path in _files_in(folder)]
+    files = [LogFile(path, path.relative_to(folder), step, notes) for path in _files_in(folder)]
     written = results.written_among([file.path for file in files])
     parts = []
     if not results.is_of_a_recipe(folder):
-        parts = _read_files([file for file in files if file.path not in written], remarks)
+        parts = _read_files([file for file in files if file.path not in written], notes)
     ours = [file for file in files if file.path in written and results.is_table(file)]
     if parts:
-        add_saved_settings(parts, folder, remarks)
+        add_saved_settings(parts, folder, notes)
         why = "probekit wrote it"
-        remarks.unread |= {file.name.as_posix(): why for file in ours if file.folder}
+        notes.unread |= {file.name.as_posix(): why for file in ours if file.folder}
         return parts
     with suppress(StopIteration):
         ours = [next(file for file in ours if not file.folder)]
-    if not (parts := _read_files(ours, remarks)):
+    if not (parts := _read_files(ours, notes)):
         kinds = ", ".join(each.name for each in reversed(FORMATS))
-        tried = "".join(f"{name}: {why}. " for name, why in list(remarks.unread.items())[:3])
+        tried = "".join(f"{name}: {why}. " for name, why in list(notes.unread.items())[:3])
         raise ProbekitError(f"it holds no log. {tried}probekit reads {kinds}")
     return parts
 
 
 def read_curves(
-    source: Source, step: str | None = None, remarks: Remarks | None = None
+    source: Source, step: str | None = None, notes: ReadNotes | None = None
 ) -> MetricsTable:
     """From a DataFrame, a file or a folder. `step` names a table's step column."""
-    remarks = remarks or Remarks()
+    notes = notes or ReadNotes()
     if isinstance(source, pd.DataFrame):
-        return evidence_of(read_frame(source, step, remarks), "run", remarks)
+        return table_of(read_frame(source, step, notes), "run", notes)
     if not isinstance(source, str | os.PathLike):
         raise ProbekitError(f"give a DataFrame or a path, not a {type(source).__name__}")
     path = Path(source).expanduser()
@@ -122,7 +123,7 @@ def read_curves(
         if not path.exists():
             raise ProbekitError("no such file or folder")
         if path.is_dir():
-            return evidence_of(_read_folder(path, step, remarks), path.resolve().name, remarks)
+            return table_of(_read_folder(path, step, notes), path.resolve().name, notes)
         is_generic = path.stem in GENERIC_NAMES or "tfevents" in path.name
-        parts = _read_file(LogFile(path, PurePath(), step, remarks))
-        return evidence_of(parts, path.resolve().parent.name if is_generic else path.stem, remarks)
+        parts = _read_file(LogFile(path, PurePath(), step, notes))
+        return table_of(parts, path.resolve().parent.name if is_generic else path.stem, notes)

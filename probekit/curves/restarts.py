@@ -8,7 +8,7 @@ from probekit.errors import ProbekitError
 from probekit.stats.changes import noise_of
 from probekit.stats.table import Values
 
-from .log import NO_STEPS, RESTARTED, Logged, Part, Remarks
+from .log import NO_STEPS, RESTARTED, Logged, Part, ReadNotes
 
 # A NaN in this share of the rows only fills those in which the metric was not measured.
 FILLER_SHARE = 0.2
@@ -93,7 +93,7 @@ def _has_restarted(curve: Logged) -> bool:
     return len(after) > 1 and ((after[0] <= before) & (before <= after[-1])).sum() <= len(after) + 1
 
 
-def _counted_on(curves: list[Logged], remarks: Remarks) -> list[Logged]:
+def _counted_on(curves: list[Logged], notes: ReadNotes) -> list[Logged]:
     """Calling `fit` again resets the counter but not the model, whose curves then go on."""
     rows = [_starts_again(curve) for curve in curves]
     densest = max(range(len(curves)), key=lambda each: (len(rows[each]), len(curves[each].steps)))
@@ -117,7 +117,7 @@ def _counted_on(curves: list[Logged], remarks: Remarks) -> list[Logged]:
         )
     lengths = steps[resets - 1] - steps[resets] + steps[resets + 1] - steps[resets]
     offsets = np.append(0, np.cumsum(lengths))
-    remarks.notes.append(
+    notes.add(
         f"The steps start again after {steps[resets[0] - 1]:,.10g} while the curves go on, so they "
         "are counted on from there."
     )
@@ -160,18 +160,18 @@ def _latest_pass(curve: Logged, has_restarted: bool) -> Logged:
     return curve.at(own < np.append(np.minimum.accumulate(own[::-1])[::-1][1:], np.inf))
 
 
-def in_order(part: Part, remarks: Remarks) -> Part:
+def in_order(part: Part, notes: ReadNotes) -> Part:
     """With one finite value for each step of each curve, ascending."""
     found = [_finite(curve) for curve in part.curves]
     curves = [curve for curve, _ in found if len(curve.steps)]
     if curves and all(len(c.steps) > 2 and not c.steps.any() for c in curves):
         curves = [c._replace(steps=np.arange(len(c.steps), dtype=float)) for c in curves]
-        remarks.notes.append(NO_STEPS)
-    remarks.failing |= {curve.metric: True for curve, has_failed in found if has_failed}
-    remarks.untested |= {c.metric: "it has no numbers" for c, _ in found if not len(c.steps)}
+        notes.add(NO_STEPS)
+    notes.failing |= {curve.metric: True for curve, has_failed in found if has_failed}
+    notes.untested |= {c.metric: "it has no numbers" for c, _ in found if not len(c.steps)}
     if all(map(_is_clear, curves)):
         return replace(part, curves=curves)
-    curves = _counted_on(curves, remarks)
+    curves = _counted_on(curves, notes)
     # A restart that hasn't yet caught up shows in the densest curve.
     place = int(np.argmax([len(np.unique(curve.steps)) for curve in curves]))
     densest = curves[place]
@@ -187,6 +187,6 @@ def in_order(part: Part, remarks: Remarks) -> Part:
         is_late = (np.arange(len(rows)) > curve.steps.argmax()) & (not has_restarted)
         gone.append(curve.steps[is_gone & ~is_late])
         late.append(curve.steps[is_gone & is_late])
-    remarks.note_displaced(RESTARTED, part, np.concatenate(gone))
-    remarks.note_displaced(EVALUATED_AGAIN, part, np.concatenate(late))
+    notes.add_displaced(RESTARTED, part, np.concatenate(gone))
+    notes.add_displaced(EVALUATED_AGAIN, part, np.concatenate(late))
     return replace(part, curves=ordered)

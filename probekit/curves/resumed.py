@@ -11,7 +11,7 @@ import numpy as np
 
 from probekit.errors import ProbekitError, at
 
-from .log import RESTARTED, Part, Remarks
+from .log import RESTARTED, Part, ReadNotes
 from .parts import (
     ROUNDING,
     UNNAMED,
@@ -117,7 +117,7 @@ def _resumed(job: Part, span: Span, chains: list[Chain]) -> Chain | None:
     return None
 
 
-def with_jobs_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
+def with_jobs_joined(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """Where two jobs overlap, the earlier's steps were abandoned."""
     spans = [_span(part) for part in parts]
     first = min(span.start for span in spans)
@@ -134,10 +134,10 @@ def with_jobs_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
         steps = np.unique(np.concatenate([curve.steps for curve in chain.run.curves]))
         with at(f"{chain.jobs[-1].name}, resumed by {job.name}"):
             check_not_lost(steps, span.start, span.end)
-        remarks.note_displaced(RESTARTED, chain.jobs[-1], steps[steps >= span.start])
+        notes.add_displaced(RESTARTED, chain.jobs[-1], steps[steps >= span.start])
         curves = [curve._replace(fails_at=None) for curve in kept if len(curve.steps)]
         chain.run = merged(replace(chain.run, curves=curves), job)
         chain.span, chain.tokens = chain.span._replace(end=span.end), tokens_of(job)
         chain.jobs.append(job)
-    note_joined(remarks, "each resumes the one before", (chain.jobs for chain in chains))
+    note_joined(notes, "each resumes the one before", (chain.jobs for chain in chains))
     return [chain.run for chain in sorted(chains, key=lambda chain: chain.place)]

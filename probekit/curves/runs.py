@@ -17,8 +17,17 @@ from probekit.stats.schema import words_of
 from probekit.steps import series_of, step_in
 
 from .columns import SPLIT
-from .log import Part, Remarks
-from .parts import by_metric, disagree, merged, note_joined, shared_curves, tokens_of
+from .log import Part, ReadNotes, splits_told_apart
+from .parts import (
+    by_metric,
+    clash,
+    disagree,
+    merged,
+    note_joined,
+    numbered_tokens,
+    shared_curves,
+    tokens_of,
+)
 from .resumed import with_jobs_joined
 
 RANK = re.compile(r"(?<![a-z])rank[-_= ]?(\d+)", re.IGNORECASE)
@@ -69,7 +78,7 @@ def _with_names_joined(parts: list[Part]) -> list[Part]:
     return [run for runs in named.values() for run in runs]
 
 
-def _first_ranks(parts: list[Part], remarks: Remarks) -> list[Part]:
+def _first_ranks(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """The processes of one distributed job may each write a log."""
     groups = defaultdict(list)
     for index, part in enumerate(parts):
@@ -79,13 +88,13 @@ def _first_ranks(parts: list[Part], remarks: Remarks) -> list[Part]:
         # A study of a LoRA's rank has no rank 0.
         is_one_job = any(int(n) == 0 for part in (first, *others) for n in RANK.findall(part.name))
         kept += [first] if is_one_job else [first, *others]
-        remarks.unread |= {
+        notes.unread |= {
             part.name: "it is another rank of one job" for part in others if is_one_job
         }
     return kept
 
 
-def _with_splits_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
+def _with_splits_joined(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """Their names differ only by a split, which goes before the metrics that they share."""
     groups: dict[object, dict[str, Part]] = {}
     for index, part in enumerate(parts):
@@ -95,17 +104,12 @@ def _with_splits_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
         groups.setdefault(key, {})[split] = part
     runs = []
     for group in groups.values():
-        counts = Counter(
-            metric for part in group.values() for metric in {c.metric for c in part.curves}
+        curves = splits_told_apart(
+            [(split, c) for split, part in group.items() for c in part.curves]
         )
-        curves = [
-            curve._replace(metric=f"{split}/{curve.metric}") if counts[curve.metric] > 1 else curve
-            for split, part in group.items()
-            for curve in part.curves
-        ]
         members = list(group.values())
         runs.append(_named_for(replace(members[0], curves=curves), members))
-    note_joined(remarks, "they are its splits", (list(group.values()) for group in groups.values()))
+    note_joined(notes, "they are its splits", (list(group.values()) for group in groups.values()))
     return runs
 
 
@@ -121,10 +125,7 @@ def _respelt(part: Part, run: Part) -> Part:
 def _are_two_runs(run: Part, part: Part) -> bool:
     if (run.label and part.label and run.label != part.label) or disagree(run, part):
         return True
-    numbered = [
-        {t.rstrip("0123456789."): t for t in tokens_of(p) if t[-1].isdigit()} for p in (run, part)
-    ]
-    if any(numbered[0][word] != numbered[1][word] for word in numbered[0].keys() & numbered[1]):
+    if clash(numbered_tokens(run), numbered_tokens(part)):
         return True
     if shared_curves(run, part):
         return not _share_steps(run, part)
@@ -137,7 +138,7 @@ def _are_two_runs(run: Part, part: Part) -> bool:
     return (bare[0] <= bare[1] or bare[1] <= bare[0]) and not is_split
 
 
-def _with_curves_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
+def _with_curves_joined(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """Joins parts that hold different curves.
 
     Among parts with the same curves, the words that all their names share say what they hold, and
@@ -169,11 +170,11 @@ def _with_curves_joined(parts: list[Part], remarks: Remarks) -> list[Part]:
                 runs[place], members[place] = parts[place], [parts[place]]
         for place in (place for place in places if place in runs):
             by_word[max(tokens[place] - shared, default="")].append((place, tokens[place] - shared))
-    note_joined(remarks, "they hold different curves", members.values())
+    note_joined(notes, "they hold different curves", members.values())
     return [_named_for(runs[place], members[place]) for place in sorted(runs)]
 
 
-def _without_final_evaluations(parts: list[Part], remarks: Remarks) -> list[Part]:
+def _without_final_evaluations(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """One may have a file or a folder of its own, and is no run."""
     ends = {c.steps[-1] for part in parts for c in part.curves if len(c.steps) > 1}
     kept = []
@@ -181,18 +182,18 @@ def _without_final_evaluations(parts: list[Part], remarks: Remarks) -> list[Part
         steps = {step for curve in part.curves for step in curve.steps[:2]}
         is_final = steps <= {0, *ends} or not FINAL_WORDS.isdisjoint(tokens_of(part))
         if ends and len(steps) == 1 and is_final and not part.label:
-            remarks.unread[part.name] = "it has only a final evaluation"
+            notes.unread[part.name] = "it has only a final evaluation"
         else:
             kept.append(part)
     return kept
 
 
-def runs_in(parts: list[Part], default: str, remarks: Remarks) -> dict[str, Part]:
+def runs_in(parts: list[Part], default: str, notes: ReadNotes) -> dict[str, Part]:
     """By name. Each part's curves are in order. `default` names a run that nothing else does."""
     if len(parts) > 1:
-        parts = _with_splits_joined(_with_names_joined(_first_ranks(parts, remarks)), remarks)
-        parts = _with_curves_joined(with_jobs_joined(parts, remarks), remarks)
-        parts = _without_final_evaluations(parts, remarks)
+        parts = _with_splits_joined(_with_names_joined(_first_ranks(parts, notes)), notes)
+        parts = _with_curves_joined(with_jobs_joined(parts, notes), notes)
+        parts = _without_final_evaluations(parts, notes)
     sharing = Counter(part.label for part in parts)
     runs: dict[str, Part] = {}
     for part in parts:

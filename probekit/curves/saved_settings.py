@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from probekit.errors import blaming
 
-from .log import ENCODING, NotALog, Part, Remarks
+from .log import ENCODING, NotALog, Part, ReadNotes
 
 NAME = re.compile(
     r"(config|args|hparams|hyperparameters|params|options)\.(json|ya?ml)", re.IGNORECASE
@@ -30,7 +30,7 @@ def _read(path: Path) -> dict[str, str]:
     return {str(name): str(value) for name, value in pairs if not isinstance(value, dict | list)}
 
 
-def add_saved_settings(parts: list[Part], root: Path, remarks: Remarks) -> None:
+def add_saved_settings(parts: list[Part], root: Path, notes: ReadNotes) -> None:
     """From each part's own folder. The settings of a lone run tell nothing apart."""
     found: dict[Path, dict[str, str]] = {}
     for part in parts if len(parts) > 1 else ():
@@ -41,7 +41,7 @@ def add_saved_settings(parts: list[Part], root: Path, remarks: Remarks) -> None:
                 try:
                     if NAME.fullmatch(path.name) and path.stat().st_size <= MAX_BYTES:
                         found[folder] |= _read(path)
-                        remarks.unread.pop(path.relative_to(root).as_posix(), None)
+                        notes.unread.pop(path.relative_to(root).as_posix(), None)
                 except NotALog as error:
-                    remarks.unread[path.relative_to(root).as_posix()] = str(error)
+                    notes.unread[path.relative_to(root).as_posix()] = str(error)
         part.settings = found[folder] | part.settings

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from probekit.errors import ProbekitError, at, listed
+from probekit.errors import ProbekitError, at
 from probekit.stats.kinds import is_loss
 from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
 from probekit.stats.table import MetricsTable, Values
 
 from .columns import why_no_signal
-from .divergence import diverged_at
-from .log import MAX_CURVES, MAX_METRICS, MAX_VALUES, Logged, Part, Remarks
+from .divergence import until_divergence
+from .log import MAX_CURVES, MAX_METRICS, MAX_VALUES, Logged, Part, ReadNotes
 from .restarts import in_order
 from .runs import runs_in
 
@@ -33,7 +33,7 @@ def _check_size(parts: list[Part]) -> None:
             raise ProbekitError(f"there are {count:,} {what}, and the limit is {limit:,}")
 
 
-def _only_signals(parts: list[Part], remarks: Remarks) -> list[Part]:
+def _only_signals(parts: list[Part], notes: ReadNotes) -> list[Part]:
     """Without timings and counters, and with standard errors set aside for the event rule."""
     metrics = dict.fromkeys(c.metric for part in parts for c in part.curves if c.probe is None)
     reasons = {metric: why for metric in metrics if (why := why_no_signal(metric))}
@@ -44,8 +44,8 @@ def _only_signals(parts: list[Part], remarks: Remarks) -> list[Part]:
         errors[curve.metric].append(curve.values[np.isfinite(curve.values)])
     for metric, found in errors.items():
         if len(values := np.concatenate(found)):
-            remarks.standard_errors[STANDARD_ERROR.sub("", metric)] = float(np.median(values))
-    remarks.untested |= reasons | dict.fromkeys(errors, "a standard error")
+            notes.standard_errors[STANDARD_ERROR.sub("", metric)] = float(np.median(values))
+    notes.untested |= reasons | dict.fromkeys(errors, "a standard error")
     return [
         replace(
             part,
@@ -55,25 +55,7 @@ def _only_signals(parts: list[Part], remarks: Remarks) -> list[Part]:
     ]
 
 
-def _until_divergence(runs: dict[str, Part], remarks: Remarks) -> list[tuple[str, Logged]]:
-    found, diverged = [], []
-    for run, part in runs.items():
-        if (step := diverged_at(part.curves)) is None:
-            found += [(run, curve) for curve in part.curves]
-            continue
-        diverged.append(f"step {step:,.10g}" + f" in {run}" * (len(runs) > 1))
-        for curve in part.curves:
-            if (rows := curve.steps < step).any():
-                found.append((run, curve.at(rows)))
-    if diverged:
-        remarks.notes.append(
-            f"Training diverged at {listed(diverged)}: its loss is NaN or exactly 0 from there on, "
-            "so the later rows are left out."
-        )
-    return found
-
-
-def _whole_steps(curves: list[Logged], remarks: Remarks) -> np.ndarray:
+def _whole_steps(curves: list[Logged], notes: ReadNotes) -> np.ndarray:
     """A step is a whole number, so fractions of an epoch are counted in a smaller unit."""
     steps = np.concatenate([curve.steps for curve in curves])
     if (steps % 1).any():
@@ -83,7 +65,7 @@ def _whole_steps(curves: list[Logged], remarks: Remarks) -> np.ndarray:
             raise ProbekitError(
                 f"two steps are only {closest:g} apart; name another column with --step"
             )
-        remarks.notes.append(
+        notes.add(
             f"The log has fractions for steps, so steps are counted in {FRACTIONS[scale]}: "
             f"step {scale:,} here is the log's 1."
         )
@@ -99,21 +81,21 @@ def _settings(runs: dict[str, Part]) -> dict[str, dict[str, str]]:
     return dict(columns)
 
 
-def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> MetricsTable:
+def table_of(parts: list[Part], default: str, notes: ReadNotes) -> MetricsTable:
     """`default` names a run that nothing else does."""
     _check_size(parts)
     ordered = []
-    for part in _only_signals(parts, remarks):
+    for part in _only_signals(parts, notes):
         with at(part.name, ": " * bool(part.name)):
-            part = in_order(part, remarks)
+            part = in_order(part, notes)
         if part.curves:
             ordered.append(part)
         else:
-            remarks.unread[part.name or default] = "it has no numbers"
+            notes.unread[part.name or default] = "it has no numbers"
     if not ordered:
         raise ProbekitError("there are no numbers to analyse")
-    runs = runs_in(ordered, default, remarks)
-    names, curves = zip(*_until_divergence(runs, remarks), strict=True)
+    runs = runs_in(ordered, default, notes)
+    names, curves = zip(*until_divergence(runs, notes), strict=True)
     by_metric = defaultdict(list)
     for curve in curves:
         by_metric[curve.metric].append(curve.values)
@@ -126,7 +108,7 @@ def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> MetricsTab
 
     columns = {
         "run": repeated(list(names)),
-        "step": _whole_steps(list(curves), remarks),
+        "step": _whole_steps(list(curves), notes),
         "probe": repeated([curve.probe or probes[curve.metric] for curve in curves]),
         "seed": pd.array([curve.seed for curve in curves], "Int64").repeat(sizes),
         "metric": repeated([curve.metric for curve in curves]),
@@ -135,8 +117,8 @@ def evidence_of(parts: list[Part], default: str, remarks: Remarks) -> MetricsTab
     return MetricsTable(
         pd.DataFrame(columns, copy=False),
         {run: part.config for run, part in runs.items() if part.config},
-        notes=remarks.all_notes(),
-        untested={name: why for name, why in remarks.untested.items() if name not in by_metric},
-        standard_errors=remarks.standard_errors,
+        notes=notes.sentences(),
+        untested={name: why for name, why in notes.untested.items() if name not in by_metric},
+        standard_errors=notes.standard_errors,
         settings=_settings(runs),
     )

@@ -29,8 +29,8 @@ from .regression_forecaster import (
     MOST_FORECASTS,
     Calibration,
     RegressionForecaster,
-    estimate_of,
     fingerprints,
+    prediction_of,
     scale_of,
 )
 
@@ -198,8 +198,8 @@ def _alarm(
             steps = at[is_flat & (at >= study.steps[0])].astype(float)
             rows = rows_of(traces, outcome.config, study.curves, steps)
             expected = chosen.by_fold[fold].forecast(rows)
-            estimate = estimate_of(expected, steps, calibration, study.budget)
-            peaks.append(estimate.log_odds.max(initial=-100))
+            prediction = prediction_of(expected, steps, calibration, study.budget)
+            peaks.append(prediction.log_odds.max(initial=-100))
     bar = conformal_quantile(np.array(peaks), 1 - FALSE_ALARMS)
     # Never under even odds: an alarm says that the event is likely.
     return max(0.0, bar) if bar is not None else max([CAUTIOUS_LOG_ODDS, *peaks]), len(peaks)

@@ -41,7 +41,7 @@ class Calibration(Settings):
     """Of each curve's level."""
 
 
-class Estimate(NamedTuple):
+class Prediction(NamedTuple):
     expected: Values
     reach: Values
     """In log steps."""
@@ -53,13 +53,15 @@ def scale_of(expected: Values, steps: Values) -> Values:
     return 1 - steps / expected + LEAST_SCALE
 
 
-def estimate_of(
+def prediction_of(
     expected: Values, steps: Values, calibration: Sequence[Calibration], budget: float
-) -> Estimate:
+) -> Prediction:
     """The chance is that of a logistic error with the same 90% interval."""
     known = np.array([(each.step, each.reach) for each in calibration]).T
     reach = np.interp(steps, *known) * scale_of(expected, steps)
-    return Estimate(expected, reach, np.log(budget / expected) / reach * logit((1 + COVERAGE) / 2))
+    return Prediction(
+        expected, reach, np.log(budget / expected) / reach * logit((1 + COVERAGE) / 2)
+    )
 
 
 def fingerprints(traces: Traces, curves: Sequence[InputCurve], model: Regression) -> set[str]:
@@ -186,7 +188,7 @@ class RegressionForecaster(Forecaster):
         waiting = (latest >= 0) & ~reached(self.is_past(capability), HOLD)[latest]
         steps, latest = steps[waiting], latest[waiting]
         rows = self._rows(own, config, steps)
-        expected, reach, log_odds = estimate_of(
+        expected, reach, log_odds = prediction_of(
             self.model.forecast(rows), steps, self.calibration, self.budget
         )
         rising = self.rising.get(config, float(np.median(list(self.rising.values()))))

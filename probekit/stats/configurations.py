@@ -75,8 +75,8 @@ def _why_no_setting(column: str) -> str | None:
 
 
 def is_hyperparameter(metric: str) -> bool:
-    spoken = " ".join(word for word in words_of(metric) if not word.isdecimal())
-    return any(f" {spoken}".endswith(f" {each}") for each in HYPERPARAMETERS)
+    normalized = " ".join(word for word in words_of(metric) if not word.isdecimal())
+    return any(f" {normalized}".endswith(f" {each}") for each in HYPERPARAMETERS)
 
 
 def _rate(trace: Trace) -> float | None:

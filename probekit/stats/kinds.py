@@ -33,10 +33,10 @@ def _last_of(words: list[str], wanted: set[str]) -> int:
 
 @cache
 def is_named_loss(metric: str) -> bool:
-    spoken = " ".join("loss" if word.endswith("loss") else word for word in words_of(metric))
+    normalized = " ".join("loss" if word.endswith("loss") else word for word in words_of(metric))
     for phrase in LOSS_PHRASES:
-        spoken = spoken.replace(phrase, "loss")
-    words = spoken.split()
+        normalized = normalized.replace(phrase, "loss")
+    words = normalized.split()
     is_in_bits = set(words) - SPLIT_WORDS == {"bits"}
     return is_in_bits or _last_of(words, LOSS_WORDS) > _last_of(words, OTHER_WORDS)
 

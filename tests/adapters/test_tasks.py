@@ -72,6 +72,8 @@ ROWS = {
 TABLES = {
     "headerless.csv": f"{Q},fire,ice,B\n",
     "headerless.tsv": f"\ufeffMy quiz\r\n{Q}\tfire\tice\t1\t\r\n\r\n",
+    "titled.tsv": f"Columns, question, answer\nquestion\tA\tB\tanswer\n{Q}\tfire\tice\tB\n",
+    "wrapped.csv": f'question;"my\nnotes";A;B;answer\n{Q};;fire;ice;B\n',
     "index.csv": f"question,A,B,answer\n{Q},fire,ice,1\n",
     "brackets.csv": f'Question, (A), (B), Answer\n"{Q}", "fire", "ice", (B)\n',
     "bigbench.json": json.dumps({"name": "toy", "examples": [ROWS["bigbench"][0]]}, indent=1),

@@ -226,3 +226,11 @@ def test_a_signal_that_stops_is_flagged(forecaster, studies):
     run = studies[1].query("run == 'run 0' and step <= 1000")
     stopped = run.assign(weight_norm=run["weight_norm"].where(run["step"] <= 300))
     assert forecaster.predict(stopped)["unlike"].iloc[-1] == "weight_norm no longer logged"
+
+
+def test_a_column_whose_name_starts_with_rate_is_a_signal_like_any_other(studies):
+    table = studies[0].query("run < 'run 13'")[["run", "step", "test_acc", "weight_norm"]]
+    table = table.rename(columns={"weight_norm": "rate_limit_hits"})
+    fitted = probekit.forecast.fit(table.assign(rate_rate_limit_hits=1.0), "test_acc")
+    assert fitted.rests_on == ("rate_limit_hits",)
+    assert [curve.metric for curve in fitted.curves] == ["test_acc", "rate_limit_hits"]

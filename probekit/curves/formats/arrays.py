@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from probekit.curves.columns import spoken, step_rank
+from probekit.curves.columns import normalized, step_rank
 from probekit.curves.frames import read_frame
 from probekit.curves.log import MAX_BYTES, NO_STEPS, LogFile, NotALog, Part
 from probekit.errors import ProbekitError, blaming, listed
@@ -18,7 +18,7 @@ from .format import Format, has_suffix, one_by_one
 def _is_step(name: str, chosen: str | None) -> bool:
     """Each split may have its own, as in `eval_steps`."""
     return any(
-        step_rank(each, chosen) is not None for each in (name, spoken(name).rpartition(" ")[2])
+        step_rank(each, chosen) is not None for each in (name, normalized(name).rpartition(" ")[2])
     )
 
 
@@ -40,12 +40,12 @@ def read_arrays(arrays: Mapping[str, np.ndarray], file: LogFile) -> list[Part]:
         if array.ndim in (1, 2) and array.size:
             by_length[array.shape[-1]][name] = array
         else:
-            file.remarks.untested[name] = "it is not a list of numbers"
+            file.notes.untested[name] = "it is not a list of numbers"
     steps = {n: [name for name in own if _is_step(name, file.step)] for n, own in by_length.items()}
     if not any(steps.values()) and file.step is None and len(by_length) == 1:
         ((length, own),) = by_length.items()
         own["step"], steps[length] = np.arange(length), ["step"]
-        file.remarks.notes.append(NO_STEPS)
+        file.notes.add(NO_STEPS)
     if not any(steps.values()):
         sizes = listed(f"{next(iter(own))} has {length:,}" for length, own in by_length.items())
         raise NotALog(
@@ -54,11 +54,11 @@ def read_arrays(arrays: Mapping[str, np.ndarray], file: LogFile) -> list[Part]:
     parts = []
     for length, own in by_length.items():
         if not steps[length]:
-            file.remarks.untested |= dict.fromkeys(own, "no list of steps is as long")
+            file.notes.untested |= dict.fromkeys(own, "no list of steps is as long")
             continue
         is_plain = any(step_rank(name, file.step) is not None for name in own)
         step = file.step if is_plain else steps[length][0]
-        parts += read_frame(_frame(own), step, file.remarks)
+        parts += read_frame(_frame(own), step, file.notes)
     return parts
 
 
@@ -76,7 +76,7 @@ def _read_npz(file: LogFile) -> list[Part]:
 def _read_parquet(file: LogFile) -> list[Part]:
     with blaming("it is not a Parquet table"):
         frame = pd.read_parquet(file.path)
-    return read_frame(frame, file.step, file.remarks)
+    return read_frame(frame, file.step, file.notes)
 
 
 NPZ = Format("NumPy's .npz", has_suffix(".npz"), one_by_one(_read_npz))

@@ -67,7 +67,7 @@ def _scores(result: dict[str, Any]) -> Iterator[tuple[str, object, float]]:
                 yield f"{task}/{key.removesuffix(',none')}", shots, value
 
 
-class Result(NamedTuple):
+class HarnessResult(NamedTuple):
     step: int
     stage: str
     file: LogFile
@@ -81,7 +81,7 @@ class Result(NamedTuple):
         return frozenset(metric for metric, _, _ in _scores(self.file.json))
 
 
-def _curves(results: list[Result]) -> list[Logged]:
+def _curves(results: list[HarnessResult]) -> list[Logged]:
     """Of two results for one step, the later counts, unless it is NaN."""
     points: dict[tuple[str, int], tuple[float, float, PurePath]] = {}
     shots_of: dict[str, object] = {}
@@ -99,13 +99,13 @@ def _curves(results: list[Result]) -> list[Logged]:
                     raise ProbekitError(
                         f"{where} and {file.name} both give {metric} at step {step:,}; remove one"
                     )
-                file.remarks.unread[where.as_posix()] = "a later result has its step"
+                file.notes.unread[where.as_posix()] = "a later result has its step"
             if math.isfinite(value):
                 points[metric, step] = date, value, file.name
     return gathered((*key, points[key][1]) for key in sorted(points))
 
 
-def _runs(model: str, results: list[Result]) -> dict[str, list[Result]]:
+def _runs(model: str, results: list[HarnessResult]) -> dict[str, list[HarnessResult]]:
     """One model's results, set apart by training stage, and by folder if each holds a series."""
     stages = {each.step: each.stage for each in results}
     is_one_stage = all(stages[each.step] == each.stage for each in results) and are_one_series(
@@ -123,7 +123,7 @@ def _runs(model: str, results: list[Result]) -> dict[str, list[Result]]:
         name = [model, "" if is_one_run else each.folder, "" if is_one_stage else each.stage]
         runs["/".join(filter(None, name))].append(each)
     if not is_one_stage:
-        results[0].file.remarks.notes.append(
+        results[0].file.notes.add(
             "The results are of training stages whose steps start again, so each is read as a "
             f"run: {listed(runs)}. Choose one with --run."
         )
@@ -135,10 +135,10 @@ def _read(files: list[LogFile]) -> list[Part]:
     with blaming("these are not lm-evaluation-harness results"):
         for file in files:
             if (name := _checkpoint(file)) is not None or len(files) == 1:
-                result = Result(_step_in(name or "") or 0, series_of(name or ""), file)
+                result = HarnessResult(_step_in(name or "") or 0, series_of(name or ""), file)
                 by_model[_model(file.json)].append(result)
             else:
-                file.remarks.unread[file.name.as_posix()] = "the result doesn't say its step"
+                file.notes.unread[file.name.as_posix()] = "the result doesn't say its step"
         if not by_model:
             raise ProbekitError(
                 "no result says its step; put it in each file's name, as in step1000.json"

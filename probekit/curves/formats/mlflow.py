@@ -9,8 +9,7 @@ import pandas as pd
 from probekit.curves.log import ENCODING, LogFile, Logged, Part, as_logged
 from probekit.errors import blaming
 
-from .format import Format
-from .lines import note_cut
+from .format import Format, note_cut
 
 LINE = re.compile(rb"\d{10,} \S+ \d+( .*)?\s*")
 
@@ -55,7 +54,7 @@ def _read(files: list[LogFile]) -> list[Part]:
             and (meta := run / "meta.yaml").is_file()
             and b"stage: deleted" in meta.read_bytes()
         ):
-            own[0].remarks.unread[place] = "it was deleted in MLflow"
+            own[0].notes.unread[place] = "it was deleted in MLflow"
             continue
         params = (path for path in (run / "params").rglob("*") if path.is_file())
         with blaming(f"can't read the parameters of {run.name}"):

@@ -16,8 +16,7 @@ from probekit.errors import ProbekitError, blaming, cause_of
 from probekit.steps import step_in
 
 from .arrays import read_arrays
-from .format import Format, has_suffix, one_by_one
-from .lines import note_cut
+from .format import Format, has_suffix, note_cut, one_by_one
 
 MOST_LEVELS = 4
 UNKNOWN = "this JSON is not a log: it has neither a record for each step nor a list for each curve"
@@ -34,7 +33,7 @@ def _read_records(records: list[Any], file: LogFile) -> list[Part]:
     records = [{k: math.inf if v != v else v for k, v in record.items()} for record in records]
     with blaming("its records can't be made into a table", NotALog):
         frame = pd.json_normalize(records, sep="/")
-    return read_frame(frame, file.step, file.remarks)
+    return read_frame(frame, file.step, file.notes)
 
 
 def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
@@ -45,7 +44,7 @@ def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
         with blaming(UNKNOWN, NotALog):
             frame = pd.DataFrame(content["data"], columns=content["columns"])
-        return read_frame(frame, file.step, file.remarks)
+        return read_frame(frame, file.step, file.notes)
     if any(isinstance(v, list) and step_rank(k, file.step) is not None for k, v in content.items()):
         # The lists further in share these steps.
         (content,) = pd.json_normalize(content, sep="/", max_level=MOST_LEVELS).to_dict("records")
@@ -57,9 +56,7 @@ def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
         if any(re.fullmatch(PLAIN, str(each)) for each in values)
     }
     if lists:
-        file.remarks.untested |= dict.fromkeys(
-            content.keys() - lists, "it is not a list of numbers"
-        )
+        file.notes.untested |= dict.fromkeys(content.keys() - lists, "it is not a list of numbers")
         return read_arrays(lists, file)
     if all(isinstance(each, dict) and step_in(name) is not None for name, each in content.items()):
         return _read_records([{"step": step_in(k)} | each for k, each in content.items()], file)
@@ -68,7 +65,7 @@ def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
         frame = pd.DataFrame(content)
         has_step = any(step_rank(name, file.step) is not None for name in content)
         return read_frame(
-            frame if has_step else frame.assign(step=frame.index), file.step, file.remarks
+            frame if has_step else frame.assign(step=frame.index), file.step, file.notes
         )
     parts = []
     for name, inner in content.items():
@@ -76,7 +73,7 @@ def _read_content(content: Any, file: LogFile, levels: int = 0) -> list[Part]:
             try:
                 found = _read_content(inner, file, levels + 1)
             except NotALog:
-                file.remarks.untested[name] = "it holds no curves"
+                file.notes.untested[name] = "it holds no curves"
                 continue
             parts += [replace(part, place=f"{name}/{part.place}".rstrip("/")) for part in found]
     if not parts:

@@ -54,15 +54,15 @@ def is_table(file: LogFile) -> bool:
 def _read(file: LogFile) -> list[Part]:
     """What a table can't say stands beside it."""
     folder, configs = file.path.parent, {}
-    file.remarks.own_tables.append(file.path)
+    file.notes.own_tables.append(file.path)
     with blaming("can't read the results beside it"):
         if (folder / RUNS).exists():
             cells = Cells(pd.read_csv(folder / RUNS, dtype=str, keep_default_na=False))
             configs = dict(zip(cells.labels("run"), cells.labels("config"), strict=True))
         if (folder / SUMMARY).exists():
             summary = json.loads((folder / SUMMARY).read_bytes())
-            file.remarks.standard_errors |= summary.get("standard_errors", {})
-            file.remarks.untested |= summary.get("untested", {})
+            file.notes.standard_errors |= summary.get("standard_errors", {})
+            file.notes.untested |= summary.get("untested", {})
     return [replace(part, config=configs.get(part.label, "")) for part in read_delimited(file)]
 
 

@@ -31,7 +31,7 @@ def _read(file: LogFile) -> list[Part]:
             unread |= {f'sheet "{name}" of {file.path.name}': error} if sheet.size else {}
     if not found:
         raise next(iter(unread.values()), NotALog("it is empty"))
-    file.remarks.unread |= dict.fromkeys(unread, "it has no column for the step")
+    file.notes.unread |= dict.fromkeys(unread, "it has no column for the step")
     return [
         replace(part, place=name if len(found) > 1 else "")
         for name, parts in found.items()

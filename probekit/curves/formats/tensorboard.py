@@ -13,7 +13,7 @@ from typing import Any
 
 from google_crc32c import value as crc32c
 
-from probekit.curves.log import LogFile, Logged, Part, gathered
+from probekit.curves.log import LogFile, Logged, Part, ReadNotes, gathered
 from probekit.errors import ProbekitError
 from probekit.stats.kinds import SPLIT_WORDS
 
@@ -28,7 +28,7 @@ def _masked(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _events(path: Path, notes: list[str]) -> Iterator[Any]:
+def _events(path: Path, notes: ReadNotes) -> Iterator[Any]:
     from tensorboard.compat.proto.event_pb2 import Event
 
     data, start = path.read_bytes(), 0
@@ -43,7 +43,7 @@ def _events(path: Path, notes: list[str]) -> Iterator[Any]:
         yield Event.FromString(record)
         start = end + CHECKSUM.size
     if start < len(data):
-        notes.append(f"{path.name} ends in an unfinished record, which is left out.")
+        notes.add(f"{path.name} ends in an unfinished record, which is left out.")
 
 
 def _scalars(event: Any) -> Iterator[tuple[str, int, float]]:
@@ -59,27 +59,25 @@ def _scalars(event: Any) -> Iterator[tuple[str, int, float]]:
 
 
 def _started(file: LogFile) -> float:
-    return float(next((event.wall_time for event in _events(file.path, [])), 0))
+    return float(next((event.wall_time for event in _events(file.path, ReadNotes())), 0))
 
 
 def _folder(files: list[LogFile]) -> list[Logged]:
     """One folder's curves, from its files in order of time."""
     points: list[tuple[str, int, float]] = []
-    remarks, has_hparams = files[0].remarks, False
-    for event in (event for file in files for event in _events(file.path, remarks.notes)):
+    notes, has_hparams = files[0].notes, False
+    for event in (event for file in files for event in _events(file.path, notes)):
         # A writer's `purge_step` disowns what was logged from that step on.
         if event.HasField("session_log") and event.session_log.status == event.session_log.START:
             count, points = len(points), [point for point in points if point[1] < event.step]
             if len(points) < count:
-                remarks.notes.append(
-                    f"Values from step {event.step:,} on were purged by a restart."
-                )
+                notes.add(f"Values from step {event.step:,} on were purged by a restart.")
         has_hparams = has_hparams or any(v.tag == HPARAMS_TAG for v in event.summary.value[:1])
         points += _scalars(event)
     curves = gathered(points)
     # `add_hparams` writes a run's final scores to a folder inside it.
     if has_hparams and files[0].folder and all(len(curve.steps) == 1 for curve in curves):
-        remarks.unread[files[0].folder] = "it has only a run's final scores"
+        notes.unread[files[0].folder] = "it has only a run's final scores"
         return []
     return curves
 
@@ -101,7 +99,7 @@ def _read(files: list[LogFile]) -> list[Part]:
             )
         elif name.lower() in SPLIT_WORDS:
             place, curves = parent, [c._replace(metric=f"{name}/{c.metric}") for c in curves]
-        if curves or own[0].folder not in own[0].remarks.unread:
+        if curves or own[0].folder not in own[0].notes.unread:
             runs.setdefault(place, []).extend(curves)
     return [Part(curves, place=place) for place, curves in runs.items()]
 

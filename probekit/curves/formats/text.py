@@ -10,12 +10,12 @@ import pandas as pd
 from probekit.curves.columns import EPOCH_RANK, SPLIT, step_rank
 from probekit.curves.epochs import last_of_each_epoch
 from probekit.curves.frames import read_frame
+from probekit.curves.headers import header_of
 from probekit.curves.log import LogFile, Part
 from probekit.curves.numbers import PLAIN
 
-from .delimited import header_of, read_table
-from .format import Format, has_suffix, one_by_one
-from .lines import whole_lines
+from .delimited import read_table
+from .format import Format, has_suffix, one_by_one, whole_lines
 
 # Colours, and the date, level and rank that a logger puts first.
 DECORATION = re.compile(
@@ -93,9 +93,7 @@ def _rows(text: str, file: LogFile) -> dict[int, dict[str, str]]:
             skipped += bool(line.strip()) and not counters
         is_open = not numbers and (bool(counters) or is_open)
     if skipped and lines:
-        file.remarks.notes.append(
-            f"Lines of {file.path.name} with no step are left out: {skipped:,}."
-        )
+        file.notes.add(f"Lines of {file.path.name} with no step are left out: {skipped:,}.")
     splits = Counter(name for _, name in {each[:2] for _, own in lines.values() for each in own})
     rows = {}
     for number, (counters, numbers) in lines.items():
@@ -114,18 +112,18 @@ def _rows(text: str, file: LogFile) -> dict[int, dict[str, str]]:
 def _read(file: LogFile) -> list[Part]:
     text = whole_lines(file)
     rows = {} if header_of(text, file.step) else _rows(text, file)
-    # A number that is printed once is a remark, such as the count of parameters.
+    # A number that is printed once is no curve: the count of parameters, for one.
     counts = Counter(name for row in rows.values() for name in row)
-    remarks = [name for name, count in counts.items() if count == 1 < len(rows)]
-    if not counts.keys() - {*remarks, "step", "epoch", file.step}:
+    once = [name for name, count in counts.items() if count == 1 < len(rows)]
+    if not counts.keys() - {*once, "step", "epoch", file.step}:
         return read_table(text, file)
-    file.remarks.untested |= dict.fromkeys(remarks, "it is printed only once")
-    frame = pd.DataFrame.from_dict(rows, orient="index").drop(columns=remarks).rename_axis("line")
+    file.notes.untested |= dict.fromkeys(once, "it is printed only once")
+    frame = pd.DataFrame.from_dict(rows, orient="index").drop(columns=once).rename_axis("line")
     if "step" in frame:
         frame["step"] = frame["step"].fillna("0")
     elif "epoch" in frame:
-        frame = last_of_each_epoch(frame, "epoch", file.remarks)
-    return read_frame(frame, file.step, file.remarks)
+        frame = last_of_each_epoch(frame, "epoch", file.notes)
+    return read_frame(frame, file.step, file.notes)
 
 
 FORMAT = Format("printed logs", has_suffix(".log", ".txt", ".out", ".dat"), one_by_one(_read))

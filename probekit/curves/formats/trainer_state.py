@@ -29,7 +29,7 @@ def _points(file: LogFile) -> Iterator[tuple[str, int, float]]:
         if is_closing(entry):
             ended = step
         elif step == ended and (may_be_best or any(latest.get(name) == step for name in scores)):
-            file.remarks.notes.append("An evaluation after the end of training is left out.")
+            file.notes.add("An evaluation after the end of training is left out.")
         else:
             latest |= dict.fromkeys(numbers, step)
             yield from (
@@ -60,11 +60,11 @@ def _latest_only(files: list[LogFile]) -> list[LogFile]:
     trainings = [latest_training(folder) for folder in sorted(folders)]
     latest, events = {each.state for each in trainings}, {folder / "runs" for folder in folders}
     for file in files[:1]:
-        file.remarks.notes += [note for each in trainings for note in each.notes]
+        file.notes.add(*(note for each in trainings for note in each.notes))
     kept = []
     for file in files:
         if "tfevents" in file.path.name and file.path.parent.parent in events:
-            file.remarks.unread[file.folder] = "the Trainer's state has the same curves"
+            file.notes.unread[file.folder] = "the Trainer's state has the same curves"
         elif file.path.name != FILE or file.path in latest:
             kept.append(file)
     return kept
