@@ -173,13 +173,15 @@ def in_order(part: Part, notes: ReadNotes) -> Part:
         return replace(part, curves=curves)
     curves = _counted_on(curves, notes)
     # A restart that hasn't yet caught up shows in the densest curve.
-    place = int(np.argmax([len(np.unique(curve.steps)) for curve in curves]))
-    densest = curves[place]
-    has_restarted = _has_restarted(densest)
+    counts = [len(np.unique(curve.steps)) for curve in curves]
+    most = max(counts)
+    has_restarted = _has_restarted(curves[counts.index(most)])
     ordered = [c if _is_clear(c) else _latest_pass(c, has_restarted) for c in curves]
-    if has_restarted and len(ordered[place].steps) < len(np.unique(densest.steps)):
-        peak = int(densest.steps.argmax()) + 1
-        check_not_lost(densest.steps[:peak], densest.steps[peak], densest.steps[-1])
+    # A curve that repeats its values after the restart loses none, so each as dense is checked.
+    for curve, kept, count in zip(curves, ordered, counts, strict=True):
+        peak = int(curve.steps.argmax()) + 1
+        if has_restarted and len(kept.steps) < count == most and peak < len(curve.steps):
+            check_not_lost(curve.steps[:peak], curve.steps[peak], curve.steps[-1])
     gone, late = [np.empty(0)], [np.empty(0)]
     for curve, kept in zip(curves, ordered, strict=True):
         rows = np.searchsorted(kept.steps, curve.steps).clip(max=len(kept.steps) - 1)
