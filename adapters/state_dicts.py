@@ -5,65 +5,55 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import safetensors.torch
 import torch
 
 from probekit.adapter import Checkpoint, SeriesSettings
 from probekit.errors import Fault, ProbekitError, at, blaming
-from probekit.steps import names_by_step
+from probekit.steps import WEIGHT_SUFFIXES, find_checkpoints, names_by_step, weight_files
 from probekit.store import file_digest
 
 from .unpickling import unpickle
 
+Item = TypeVar("Item")
 State = dict[str, torch.Tensor]
-SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 # Where training loops keep the weights, beside the optimizer's state.
 KEYS = ("model_state_dict", "state_dict", "model")
 # What `torch.compile`, FSDP, activation checkpointing and Lightning put into names, at any depth.
 WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module")
 # What a Lightning module keeps beside its model, and that is no part of the function.
 SCORING = re.compile(r"loss|criteri|metric|acc(uracy)?$", re.IGNORECASE)
-NOT_WEIGHTS = ("optim", "sched", "rng", "training_args", "scaler")
 
 
-def _weight_files(folder: Path) -> list[str]:
-    names = (path.name for path in folder.iterdir() if path.is_file())
-    return sorted(
-        n for n in names if n.lower().endswith(SUFFIXES) and not n.lower().startswith(NOT_WEIGHTS)
-    )
+def chosen(by_step: Mapping[int, Item], settings: SeriesSettings) -> dict[int, Item]:
+    """Those that `model.checkpoints` selects."""
+    with at("model.checkpoints"):
+        return {step: by_step[step] for step in settings.checkpoints.of(by_step)}
 
 
-def _in_folder(folder: Path, pattern: str | None) -> dict[int, Path]:
-    found = names_by_step(_weight_files(folder), pattern, SUFFIXES)
-    if found:
-        return {step: folder / name for step, name in found.items()}
-    inner = names_by_step((path.name for path in folder.iterdir() if path.is_dir()), pattern)
-    paths = {}
-    for step, name in inner.items():
-        if len(files := _weight_files(folder / name)) > 1:
-            raise ProbekitError(f"{folder / name} has both {files[0]} and {files[1]}; keep one")
-        paths[step] = folder.joinpath(name, *files)
-    return paths
+def _weights_at(path: Path) -> Path:
+    """The file itself, or the one in a checkpoint's folder. A folder with none stays a folder."""
+    files = weight_files(path) if path.is_dir() else []
+    if len(files) > 1:
+        raise ProbekitError(f"{path} has both {files[0]} and {files[1]}; keep one")
+    return path.joinpath(*files)
 
 
 def files_by_step(settings: SeriesSettings) -> dict[int, Path]:
     """The chosen checkpoints of `ref`: one file, or those in a folder or its `checkpoints/`."""
     ref = Path(settings.ref or "").expanduser()
     if ref.is_file():
-        return {next(iter(names_by_step([ref.name], None, SUFFIXES)), 0): ref}
+        return {next(iter(names_by_step([ref.name], None, WEIGHT_SUFFIXES)), 0): ref}
     if not ref.is_dir():
         raise ProbekitError(f'no folder "{ref}"; this adapter reads a folder of state dicts')
-    found = _in_folder(ref, settings.pattern)
-    if not found and (ref / "checkpoints").is_dir():
-        found = _in_folder(ref / "checkpoints", settings.pattern)
-    if not found:
+    if not (found := next(find_checkpoints(ref, settings.pattern), None)):
         raise ProbekitError(
             f"{ref} has no file named like {settings.pattern or 'step_1000.pt'}; "
             "for other names, set model.pattern, with {step} for the step"
         )
-    with at("model.checkpoints"):
-        return {step: found[step] for step in settings.checkpoints.of(found)}
+    return chosen({step: _weights_at(path) for step, path in found.items()}, settings)
 
 
 def checkpoints_of(files: Mapping[int, Path]) -> list[Checkpoint]:

@@ -1,9 +1,10 @@
-"""Training steps, as the names of folders, files and revisions give them."""
+"""Training steps, as names give them, and the checkpoints that a folder holds."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import pairwise
+from pathlib import Path
 
 from probekit.errors import ProbekitError
 
@@ -41,6 +42,8 @@ COUNT = re.compile(r"(?<!seed)(?<!seed[-_=])(?<![.\d])\d+(?![.\dkmb])", re.IGNOR
 # Trainer writes a checkpoint under this prefix, and renames it when it is whole.
 UNFINISHED = (".", "tmp-", "tmp_")
 MOST_LISTED = 4
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+NOT_WEIGHTS = ("optim", "sched", "rng", "training_args", "scaler")
 
 
 def _step_at(name: str, pattern: str | None) -> tuple[int, str] | None:
@@ -67,12 +70,6 @@ def step_in(name: str, pattern: str | None = None) -> int | None:
     """
     found = _step_at(name, pattern)
     return None if found is None else found[0]
-
-
-def without_step(name: str) -> str:
-    for naming in NAMINGS:
-        name = naming.sub("", name)
-    return name.strip("/-_ ")
 
 
 def series_of(name: str) -> str:
@@ -146,3 +143,35 @@ def names_by_step(
             )
     _check_one_series(found, series)
     return dict(sorted(found.items()))
+
+
+def weight_files(folder: Path) -> list[str]:
+    names = (path.name for path in folder.iterdir() if path.is_file())
+    fitting = (name for name in names if name.lower().endswith(WEIGHT_SUFFIXES))
+    return sorted(name for name in fitting if not name.lower().startswith(NOT_WEIGHTS))
+
+
+def checkpoint_homes(folder: Path) -> list[Path]:
+    """Where a run's folder may keep its checkpoints, the likelier first."""
+    return [home for home in (folder, folder / "checkpoints") if home.is_dir()]
+
+
+def find_checkpoints(
+    folder: Path,
+    pattern: str | None,
+    with_files: bool = True,
+    left_out: Callable[[Path], Collection[str]] = lambda home: (),
+) -> Iterator[dict[int, Path]]:
+    """The checkpoints by step, of each home that has any: files of weights, or else folders."""
+    for home in checkpoint_homes(folder):
+        files = weight_files(home) if with_files else ()
+        folders = {path.name for path in home.iterdir() if path.is_dir()} - set(left_out(home))
+        names = names_by_step(files, pattern, WEIGHT_SUFFIXES) or names_by_step(folders, pattern)
+        if names:
+            yield {step: home / name for step, name in names.items()}
+
+
+def has_checkpoints(folder: Path) -> bool:
+    """Of any adapter, under any pattern. TensorBoard's files are logs, whatever their names."""
+    paths = (path for home in checkpoint_homes(folder) for path in home.iterdir())
+    return any(step_in(path.stem) is not None and "tfevents" not in path.name for path in paths)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from probekit import ProbekitError
-from probekit.steps import names_by_step, series_of, step_in
+from probekit.steps import find_checkpoints, has_checkpoints, names_by_step, series_of, step_in
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 STEPS = st.lists(st.integers(0, 10**7), min_size=1, max_size=8, unique=True)
@@ -143,3 +143,28 @@ def test_a_multiple_counts_under_any_pattern(number, multiple, pattern):
     letters, factor = multiple
     pattern = pattern and pattern.replace("X", letters[-1])
     assert step_in(f"step-{number}{letters}", pattern) == number * factor
+
+
+def made(folder, *paths):
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).touch()
+
+
+def test_files_of_weights_come_before_folders_and_the_top_before_checkpoints(tmp_path):
+    made(tmp_path, "step5.pt", "optimizer_step6.pt", "step7/a", "checkpoints/step9/a")
+
+    def steps(**options):
+        return [list(each) for each in find_checkpoints(tmp_path, None, **options)]
+
+    assert steps() == [[5], [9]]
+    assert steps(with_files=False) == [[7], [9]]
+    assert steps(with_files=False, left_out=lambda home: ["step7"]) == [[9]]
+
+
+def test_a_folder_of_logs_has_no_checkpoints_and_one_of_two_stages_has(tmp_path):
+    made(tmp_path, "log.csv", "step5.tfevents.1")
+    assert not has_checkpoints(tmp_path)
+    assert not has_checkpoints(tmp_path / "log.csv")
+    made(tmp_path, "checkpoints/pretrain-step5.npy", "checkpoints/sft-step5.npy")
+    assert has_checkpoints(tmp_path)

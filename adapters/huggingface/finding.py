@@ -1,16 +1,24 @@
 """From a `ref` to its checkpoints' files, by step."""
 
+import functools
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from probekit.config.selection import Selection
 from probekit.curves.trainer_folder import latest_training
-from probekit.errors import ProbekitError, at, cause_of
-from probekit.steps import names_by_step, step_in
+from probekit.errors import ProbekitError, cause_of
+from probekit.steps import (
+    WEIGHT_SUFFIXES,
+    checkpoint_homes,
+    find_checkpoints,
+    names_by_step,
+    step_in,
+)
 from probekit.store import Store
 
-from ..state_dicts import SUFFIXES
+from ..state_dicts import chosen
 from .cache import cached_commits, kept_listing
 from .hub import REFS, Unreachable, cached_revision, commits_by_name, listed_revision, one_revision
 from .settings import HuggingFaceSettings
@@ -21,7 +29,7 @@ LISTING_THREADS = 4
 
 class Found(NamedTuple):
     name: str
-    snapshots: dict[int, Snapshot]
+    snapshots: Mapping[int, Snapshot]
     around: Snapshot | None = None
     """The folder that holds them, where a tokenizer may have been saved once for all."""
     notes: tuple[str, ...] = ()
@@ -36,41 +44,42 @@ def lone(ref: str, revision: str | None = None) -> Snapshot:
     return Folder(path) if path.is_dir() else one_revision(ref, revision or "main")
 
 
-def _chosen(names: list[str], settings: HuggingFaceSettings) -> dict[int, str]:
+def _no_match(names: Iterable[str], settings: HuggingFaceSettings) -> ProbekitError:
+    return ProbekitError(
+        f'model.pattern: nothing with a step in {settings.ref} matches "{settings.pattern}"; '
+        f"it has {', '.join(sorted(names)[-3:]) or 'no folders'}"
+    )
+
+
+def _chosen_revisions(names: Collection[str], settings: HuggingFaceSettings) -> dict[int, str]:
     by_step = names_by_step(names, settings.pattern)
     if settings.pattern and not by_step:
-        raise ProbekitError(
-            f'model.pattern: nothing with a step in {settings.ref} matches "{settings.pattern}"; '
-            f"it has {', '.join(sorted(names)[-3:]) or 'no folders'}"
-        )
-    with at("model.checkpoints"):
-        return {step: by_step[step] for step in settings.checkpoints.of(by_step)} if by_step else {}
+        raise _no_match(names, settings)
+    return by_step and chosen(by_step, settings)
 
 
 def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
-    name, top = folder.resolve().name, Folder(folder)
-    for home in folder, folder / "checkpoints":
-        inner = [path.name for path in home.iterdir() if path.is_dir()] if home.is_dir() else []
-        latest = latest_training(home)
-        inner = [name for name in inner if name not in latest.left_out]
-        is_last_resort = home != folder or not (folder / "checkpoints").is_dir()
-        if (is_last_resort or names_by_step(inner, settings.pattern)) and (
-            steps := _chosen(inner, settings)
-        ):
-            found: dict[int, Snapshot] = {step: Folder(home / each) for step, each in steps.items()}
-            # DeepSpeed keeps its own state inside a checkpoint, in a folder like `global_step500`.
-            if any(each.matching(CONFIGS) for each in found.values()) or not top.matching(CONFIGS):
-                return Found(name, found, top, latest.notes)
+    name, top, latest = folder.resolve().name, Folder(folder), functools.cache(latest_training)
+    for paths in find_checkpoints(
+        folder, settings.pattern, with_files=False, left_out=lambda home: latest(home).left_out
+    ):
+        found = {step: Folder(path) for step, path in chosen(paths, settings).items()}
+        # DeepSpeed keeps its own state inside a checkpoint, in a folder like `global_step500`.
+        if any(each.matching(CONFIGS) for each in found.values()) or not top.matching(CONFIGS):
+            return Found(name, found, top, latest(paths[min(paths)].parent).notes)
+    if settings.pattern:
+        inner = checkpoint_homes(folder)[-1].iterdir()
+        raise _no_match((path.name for path in inner if path.is_dir()), settings)
     if not top.matching(CONFIGS):
         hint = (
             "for state dicts, name the function that builds the model in model.factory"
-            if top.matching(f"*{suffix}" for suffix in SUFFIXES)
+            if top.matching(f"*{suffix}" for suffix in WEIGHT_SUFFIXES)
             else "for other names, set model.pattern, with {step} for the step"
         )
         raise ProbekitError(
             f'"{folder}" has no config.json, and no folders named like checkpoint-500; {hint}'
         )
-    return Found(name, {step_in(name) or 0: top}, notes=latest_training(folder).notes)
+    return Found(name, {step_in(name) or 0: top}, notes=latest(folder).notes)
 
 
 def _unlisted(repo: str, settings: HuggingFaceSettings, error: Unreachable) -> Found:
@@ -79,7 +88,7 @@ def _unlisted(repo: str, settings: HuggingFaceSettings, error: Unreachable) -> F
     listed = kept_listing(repo, REFS)
     commits = cached_commits(repo) if listed is None else listed
     if (listed is not None or names_by_step(commits, settings.pattern)) and (
-        steps := _chosen(list(commits), settings)
+        steps := _chosen_revisions(commits, settings)
     ):
         found = {step: cached_revision(repo, name, commits[name]) for step, name in steps.items()}
         which = "in your Hugging Face cache" if listed is None else "that it last listed"
@@ -104,7 +113,7 @@ def _on_hub(repo: str, settings: HuggingFaceSettings, store: Store | None) -> Fo
         return Found(repo, {step_in(settings.revision) or 0: one_revision(repo, settings.revision)})
     try:
         commits = commits_by_name(repo)
-        if not (steps := _chosen(list(commits), settings)):
+        if not (steps := _chosen_revisions(commits, settings)):
             return Found(repo, {0: one_revision(repo, "main")})
         with ThreadPoolExecutor(LISTING_THREADS) as pool:
             revisions = pool.map(

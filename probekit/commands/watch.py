@@ -18,7 +18,7 @@ from probekit.forecast.status import status_line
 from probekit.outputs import Manifest, check_not_read, csv_bytes, hashes_of
 from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
 from probekit.stats.table import MetricsTable
-from probekit.steps import step_in
+from probekit.steps import has_checkpoints
 from probekit.store import Store, digest
 from probekit.usercode import load_function
 
@@ -60,11 +60,6 @@ def _manifest(out: Path) -> Manifest:
     return manifest
 
 
-def _has_checkpoints(path: Path) -> bool:
-    inner = (*path.glob("*"), *path.glob("checkpoints/*"))
-    return any(step_in(each.stem) is not None and "tfevents" not in each.name for each in inner)
-
-
 def _measured(
     forecaster: Forecaster,
     path: Path,
@@ -104,7 +99,7 @@ def _look(
     out: Path,
     step: str | None,
 ) -> MetricsTable:
-    if path.is_dir() and _has_checkpoints(path):
+    if has_checkpoints(path):
         return _measured(forecaster, path, recipe, overrides, out)
     metrics = read_curves(path, step)
     if len(metrics.runs) > 1:
