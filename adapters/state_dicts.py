@@ -15,7 +15,7 @@ from probekit.errors import Fault, ProbekitError, at, blaming
 from probekit.steps import WEIGHT_SUFFIXES, find_checkpoints, names_by_step, weight_files
 from probekit.store import file_digest
 
-from .unpickling import unpickle
+from .safe_pickle import unpickle
 
 Item = TypeVar("Item")
 State = dict[str, torch.Tensor]

@@ -69,8 +69,7 @@ class Pending(NamedTuple):
 class Model(Protocol):
     """One checkpoint, in memory."""
 
-    @property
-    def module(self) -> "torch.nn.Module": ...
+    module: "torch.nn.Module"
 
     def activations(self, sites: Sequence[str], inputs: Inputs) -> Iterator[Batch]:
         """In the order of `inputs`. One pass serves all sites, and stops after the last."""

@@ -14,7 +14,7 @@ from probekit.hooks import Tap, log_odds, read_gradients, read_sites
 from probekit.stats.schema import CapabilityKind
 from probekit.store import Store, tensor_digest
 
-from ..resuming import training_lock
+from ..resume import training_lock
 from ..state_dicts import checkpoints_of, files_by_step
 from . import signals, trainer
 from .model import EVALUATION_BATCH, Transformer, build, examples_of, score
@@ -24,12 +24,10 @@ from .weights import load_weights
 
 
 class GrokkingModel(Model):
-    def __init__(self, module: Transformer, task: Task, examples: dict[str, Examples]) -> None:
-        self._module, self.task, self.examples = module, task, examples
+    module: Transformer
 
-    @property
-    def module(self) -> Transformer:
-        return self._module
+    def __init__(self, module: Transformer, task: Task, examples: dict[str, Examples]) -> None:
+        self.module, self.task, self.examples = module, task, examples
 
     def _taps(self, sites: Sequence[str]) -> dict[str, Tap]:
         return {site: Tap(self.module.get_submodule(site)) for site in sites}

@@ -18,7 +18,7 @@ from probekit.execution.cores import cores, spans
 from probekit.execution.device import Replay
 from probekit.files import write_atomically
 
-from ..resuming import read_progress, restore_moments, save_progress, start_afresh
+from ..resume import read_progress, restore_moments, save_progress, start_afresh
 from .encoder import GrokkingTransformer
 from .kernels.encoder_gradient import MAX_LAYERS, FastGradient
 from .kernels.one_layer_steps import FastSteps

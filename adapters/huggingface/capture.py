@@ -12,9 +12,9 @@ from probekit.errors import ProbekitError, at
 
 from ..language.batches import padded
 from ..language.tokenizer import check_known, load_tokenizer
-from .finding import Found, lone
+from .checkpoints import Snapshots, single_snapshot
 from .model import HuggingFaceModel, check_reads_text, longest_input
-from .series import Series
+from .series import CheckpointSeries
 from .settings import HuggingFaceSettings
 from .sites import Sites
 
@@ -25,7 +25,8 @@ def capture(
     series = None
     if isinstance(model, str | os.PathLike):
         ref = os.fspath(model)
-        series = Series(Found(ref, {0: lone(ref)}), HuggingFaceSettings(ref=ref), None)
+        found = Snapshots(ref, {0: single_snapshot(ref)})
+        series = CheckpointSeries(found, HuggingFaceSettings(ref=ref), None)
         model, tokenizer = series.skeleton, series.tokenizer if tokenizer is None else tokenizer
     # PEFT wraps the model, whose own layers hold the adapters.
     model = model.get_base_model() if hasattr(model, "get_base_model") else model

@@ -18,7 +18,7 @@ from rich.filesize import decimal
 from probekit.errors import ProbekitError
 
 from .hub import Revision
-from .snapshot import Weights
+from .snapshot import WeightFiles
 
 WAIT_SECONDS = 1
 
@@ -27,14 +27,14 @@ def _bytes_in(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
-def _to_fetch(weights: Weights) -> Revision | None:
+def _to_fetch(weights: WeightFiles) -> Revision | None:
     snapshot = weights.snapshot
     if isinstance(snapshot, Revision) and not all(map(snapshot.is_cached, weights.shards)):
         return snapshot
     return None
 
 
-def _size(weights: Weights) -> int:
+def _size(weights: WeightFiles) -> int:
     return sum(weights.snapshot.sizes[file] for file in weights.files)
 
 
@@ -46,11 +46,11 @@ class Downloads:
     def __init__(self, root: Path | None, budget: int) -> None:
         """With no `root`, weights go to the user's cache and stay there, as for a lone model."""
         self.root, self.budget = root, budget
-        self._expected: list[Weights] = []
+        self._expected: list[WeightFiles] = []
         self._fetches: dict[Path, Future[None]] = {}
         self._held: dict[Path, BaseFileLock] = {}
 
-    def _folder(self, weights: Weights) -> Path | None:
+    def _folder(self, weights: WeightFiles) -> Path | None:
         revision = _to_fetch(weights)
         return self.root / revision.commit if self.root and revision else None
 
@@ -58,7 +58,7 @@ class Downloads:
         """Held while a folder is filled or read, so that another run can't evict it."""
         return FileLock(folder.parent / ".locks" / folder.name, thread_local=False)
 
-    def bytes_ahead(self, weights: Weights) -> int:
+    def bytes_ahead(self, weights: WeightFiles) -> int:
         if _to_fetch(weights) is None:
             return 0
         folder = self._folder(weights)
@@ -89,7 +89,7 @@ class Downloads:
                 folder.mkdir(exist_ok=True)
             return taken <= self.budget
 
-    def _start(self, weights: Weights, folder: Path, is_needed: bool) -> None:
+    def _start(self, weights: WeightFiles, folder: Path, is_needed: bool) -> None:
         revision, lock = _to_fetch(weights), self._lock(folder)
         if folder in self._fetches or revision is None:
             return
@@ -123,7 +123,7 @@ class Downloads:
             _release_after(self._fetches.pop(folder), self._held.pop(folder))
 
     @contextmanager
-    def expecting(self, series: Sequence[Weights]) -> Iterator[None]:
+    def expecting(self, series: Sequence[WeightFiles]) -> Iterator[None]:
         self._expected = [weights for weights in series if self._folder(weights)]
         if (largest := max(map(_size, self._expected), default=0)) > self.budget:
             raise ProbekitError(
@@ -135,7 +135,7 @@ class Downloads:
         finally:
             self._release()
 
-    def folder_of(self, weights: Weights) -> Path:
+    def folder_of(self, weights: WeightFiles) -> Path:
         """It stays until the next call. The next checkpoint's download starts, if it fits."""
         folder = self._folder(weights)
         if folder is None:

@@ -1,13 +1,19 @@
-"""A Hub repository's revisions and files, through `huggingface_hub`."""
+"""A Hub repository's revisions and files, through `huggingface_hub`.
+
+When the Hub is out of reach, the user's cache serves. The Hub's listings are kept there too, beside
+the files that they describe.
+"""
 
 import functools
+import json
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import huggingface_hub
-from huggingface_hub import HfApi, RepoFile
+from huggingface_hub import HfApi, RepoFile, constants
 
 # `HTTPError` is that of its HTTP client, which is httpx in version 1 and httpx2 in version 2.
 from huggingface_hub.errors import (  # type: ignore[attr-defined]
@@ -19,13 +25,14 @@ from huggingface_hub.errors import (  # type: ignore[attr-defined]
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from probekit.errors import ProbekitError, cause_of, is_disk_full
+from probekit.files import write_atomically
 from probekit.store import Store
 
-from .cache import cached_commits, cached_folder, keep_listing, kept_listing
 from .snapshot import CONFIGS, Folder, Snapshot
 
 Answer = TypeVar("Answer")
@@ -48,6 +55,37 @@ class _Silent(tqdm):
         super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
+def _cache_folder(repo: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repo, repo_type="model"))
+
+
+def _listing_file(repo: str, name: str) -> Path:
+    return _cache_folder(repo) / "probekit" / f"{name}.json"
+
+
+def _cache_listing(repo: str, name: str, listing: dict[str, Any]) -> None:
+    # A cache that is read-only costs only the use offline.
+    with suppress(OSError):
+        write_atomically(_listing_file(repo, name), json.dumps(listing).encode())
+
+
+def cached_listing(repo: str, name: str) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(_listing_file(repo, name).read_bytes()))
+    return None
+
+
+def cached_commits(repo: str) -> dict[str, str]:
+    """By name, the revisions that transformers or `hf download` fetched."""
+    refs = _cache_folder(repo) / "refs"
+    named = (file for file in refs.rglob("*") if file.is_file())
+    return {file.relative_to(refs).as_posix(): file.read_text().strip() for file in named}
+
+
+def _cached_snapshot(repo: str, commit: str) -> Path:
+    return _cache_folder(repo) / "snapshots" / commit
+
+
 def _wait_asked(response: Any) -> int | None:
     """In seconds. Every reply has a `RateLimit` header, but only a 429's is the cause."""
     if response.status_code == 429 and (limit := parse_ratelimit_headers(response.headers)):
@@ -56,7 +94,7 @@ def _wait_asked(response: Any) -> int | None:
     return int(asked) if asked.isdecimal() else None
 
 
-def _patiently(request: Callable[[], Answer]) -> Answer:
+def _with_retries(request: Callable[[], Answer]) -> Answer:
     """The client waits out a busy Hub on downloads, but not when it starts a listing."""
     for attempt in range(TRIES - 1):
         try:
@@ -73,9 +111,9 @@ def _patiently(request: Callable[[], Answer]) -> Answer:
     return request()
 
 
-def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
+def _request(repo: str, request: Callable[[], Answer]) -> Answer:
     try:
-        return _patiently(request)
+        return _with_retries(request)
     except GatedRepoError as error:
         raise ProbekitError(
             f'"{repo}" is gated; accept its terms on the Hub, and log in'
@@ -98,13 +136,13 @@ def _ask(repo: str, request: Callable[[], Answer]) -> Answer:
 
 def _listing(repo: str, commit: str) -> dict[str, tuple[int, str]]:
     """Each top-level file's size and content id."""
-    tree = _ask(repo, lambda: list(HfApi().list_repo_tree(repo, revision=commit)))
+    tree = _request(repo, lambda: list(HfApi().list_repo_tree(repo, revision=commit)))
     files = {
         file.path: (file.size, file.lfs.sha256 if file.lfs else file.blob_id)
         for file in tree
         if isinstance(file, RepoFile) and Path(file.path).name == file.path
     }
-    keep_listing(repo, commit, files)
+    _cache_listing(repo, commit, files)
     return files
 
 
@@ -131,7 +169,7 @@ class Revision(Snapshot):
             tqdm_class=_Silent,
         )
         try:
-            return Path(str(_ask(self.repo, request)))
+            return Path(str(_request(self.repo, request)))
         except Unreachable as error:
             raise Unreachable(
                 f'{file} of "{self.repo}" at {self.name} is not on this machine, and the Hub '
@@ -157,9 +195,9 @@ def listed_revision(repo: str, name: str, commit: str, store: Store | None = Non
 
 def cached_revision(repo: str, name: str, commit: str) -> Snapshot:
     """The Hub is asked only if the cache has neither its listing nor its files."""
-    if (files := kept_listing(repo, commit)) is not None:
+    if (files := cached_listing(repo, commit)) is not None:
         return Revision(repo, name, commit, files)
-    if (folder := cached_folder(repo, commit)).is_dir():
+    if (folder := _cached_snapshot(repo, commit)).is_dir():
         return Folder(folder)
     try:
         return listed_revision(repo, name, commit)
@@ -171,14 +209,14 @@ def cached_revision(repo: str, name: str, commit: str) -> Snapshot:
 
 
 def commits_by_name(repo: str) -> dict[str, str]:
-    refs = _ask(repo, lambda: HfApi().list_repo_refs(repo))
+    refs = _request(repo, lambda: HfApi().list_repo_refs(repo))
     commits = {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
-    keep_listing(repo, REFS, commits)
+    _cache_listing(repo, REFS, commits)
     return commits
 
 
 def commit_of(repo: str, name: str) -> str:
-    return str(_ask(repo, lambda: HfApi().model_info(repo, revision=name)).sha)
+    return str(_request(repo, lambda: HfApi().model_info(repo, revision=name)).sha)
 
 
 def one_revision(repo: str, name: str) -> Snapshot:
@@ -186,7 +224,7 @@ def one_revision(repo: str, name: str) -> Snapshot:
     try:
         commit = commit_of(repo, name)
     except Unreachable:
-        folder = cached_folder(repo, cached_commits(repo).get(name, name))
+        folder = _cached_snapshot(repo, cached_commits(repo).get(name, name))
         if not any((folder / file).is_file() for file in CONFIGS):
             raise
         return Folder(folder)
@@ -194,5 +232,5 @@ def one_revision(repo: str, name: str) -> Snapshot:
     for file in revision.matching(CONFIGS)[:1]:
         # Asking by name makes the cache note which commit that is, for use offline.
         download = huggingface_hub.hf_hub_download
-        _ask(repo, functools.partial(download, repo, file, revision=name, tqdm_class=_Silent))
+        _request(repo, functools.partial(download, repo, file, revision=name, tqdm_class=_Silent))
     return revision

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -50,11 +50,8 @@ def read_config(snapshot: Snapshot, trusted: bool) -> PreTrainedConfig:
     folder = snapshot.folder_with(snapshot.matching([CONFIG, *(CODE if trusted else ())]))
     with blaming("can't read the configuration", Fault), quietly():
         given = json.loads((folder / CONFIG).read_bytes())
-        if (
-            given.get("auto_map")
-            and not trusted
-            and given.get("model_type") not in transformers.CONFIG_MAPPING
-        ):
+        is_untrusted = given.get("auto_map") and not trusted
+        if is_untrusted and given.get("model_type") not in transformers.CONFIG_MAPPING:
             raise Fault(
                 "it needs its own custom code; to run that, set model.trust_remote_code=true"
             )
@@ -78,24 +75,16 @@ def skeleton_of(
     """The saved class, with no weights. A LoRA's task decides its base model's head."""
     name = (config.architectures or [""])[0]
     saved: Any = getattr(transformers, name, None)
+    remote = _remote_class(config, trusted)
+    # FSDP saves `FSDPLlamaForCausalLM`, which is no class, but still says which head it has.
+    auto = LORA_CLASSES.get(lora_task or "", f"AutoModelFor{name.rpartition('For')[2]}")
+    is_known = isinstance(saved, type) and issubclass(saved, PreTrainedModel)
     with torch.device("meta"), blaming("can't build the model", Fault), quietly():
-        model: PreTrainedModel
-        if remote := _remote_class(config, trusted):
-            model = remote.from_config(config, trust_remote_code=True, dtype=torch.float32)
-        elif lora_task in LORA_CLASSES:
-            model = getattr(transformers, LORA_CLASSES[lora_task]).from_config(
-                config, trust_remote_code=False, dtype=torch.float32
-            )
-        elif isinstance(saved, type) and issubclass(saved, PreTrainedModel):
-            model = saved(config)
-        # FSDP saves `FSDPLlamaForCausalLM`, which is no class, but still says which head it has.
-        elif auto := getattr(transformers, f"AutoModelFor{name.rpartition('For')[2]}", None):
-            model = auto.from_config(config, trust_remote_code=False, dtype=torch.float32)
-        else:
-            model = transformers.AutoModel.from_config(
-                config, trust_remote_code=False, dtype=torch.float32
-            )
-    return model
+        if is_known and not remote and lora_task not in LORA_CLASSES:
+            return cast(PreTrainedModel, saved(config))
+        kind = remote or getattr(transformers, auto, transformers.AutoModel)
+        model = kind.from_config(config, trust_remote_code=bool(remote), dtype=torch.float32)
+    return cast(PreTrainedModel, model)
 
 
 def check_whole(absent: list[str]) -> None:

@@ -96,9 +96,8 @@ def _merged(adapted: Any) -> PreTrainedModel:
     expected = _trial_output(adapted.get_base_model())
     _untie(adapted)
     merged: PreTrainedModel = adapted.merge_and_unload()
-    if (
-        error := (_trial_output(merged) - expected).abs().max() / expected.abs().max()
-    ) > MERGE_TOLERANCE:
+    error = (_trial_output(merged) - expected).abs().max() / expected.abs().max()
+    if error > MERGE_TOLERANCE:
         raise Fault(
             f"merged into its base model, its output is {error:.1%} off PEFT's own; "
             "LoRA with these options can't be read"

@@ -16,7 +16,7 @@ from probekit.errors import ProbekitError
 from probekit.hooks import Tap
 
 from ..language.evaluation import Evaluator, Objective
-from ..language.reader import Reader
+from ..language.model import LanguageModel
 from .sites import Sites
 
 
@@ -45,15 +45,13 @@ def check_reads_text(model: PreTrainedModel) -> None:
         )
 
 
-class HuggingFaceModel(Reader):
+class HuggingFaceModel(LanguageModel):
+    module: PreTrainedModel
+
     def __init__(
         self, module: PreTrainedModel, sites: Sites, evaluator: Evaluator | None = None
     ) -> None:
-        self._module, self.sites, self.evaluator = module, sites, evaluator
-
-    @property
-    def module(self) -> PreTrainedModel:
-        return self._module
+        self.module, self.sites, self.evaluator = module, sites, evaluator
 
     def tap(self, site: str) -> Tap:
         if (place := self.sites.place(site)) is None:
@@ -62,7 +60,7 @@ class HuggingFaceModel(Reader):
         return place.tap(self.module)
 
     def forward(self, inputs: Inputs, targets: Inputs | None = None, **options: Any) -> Any:
-        """An encoder-decoder is taught to say `targets`, or else the inputs themselves."""
+        """An encoder-decoder is teacher-forced on `targets`, or else on the inputs themselves."""
         config, device = self.module.config, self.module.device
         given = {"input_ids": inputs.tokens, "attention_mask": inputs.mask.long()}
         if config.is_encoder_decoder:

@@ -14,12 +14,12 @@ from probekit.store import Store
 
 from ..language.corpus import Corpus
 from ..language.evaluation import Evaluator
-from .finding import find_snapshots
+from .checkpoints import find_snapshots
 from .model import HuggingFaceModel, check_reads_text, longest_input, objective_of
-from .series import Series
+from .series import CheckpointSeries
 from .settings import HuggingFaceSettings
 from .sites import Sites
-from .training import TrainedSeries
+from .trainer import TrainedSeries
 
 
 class HuggingFaceRun(Run):
@@ -27,12 +27,12 @@ class HuggingFaceRun(Run):
 
     def __init__(self, settings: HuggingFaceSettings, store: Store, device: torch.device) -> None:
         self.settings, self.device = settings, device
-        self.series: Series | TrainedSeries
+        self.series: CheckpointSeries | TrainedSeries
         if settings.ref is None:
             self.series = TrainedSeries(settings, store, device)
         else:
             found = find_snapshots(settings.ref, settings, store if store.is_shared else None)
-            self.series = Series(found, settings, store.root / "downloads")
+            self.series = CheckpointSeries(found, settings, store.root / "downloads")
             self.is_whole = found.is_whole
         self.name, self.notes, skeleton = self.series.name, self.series.notes, self.series.skeleton
         check_reads_text(skeleton)

@@ -6,9 +6,10 @@ The model and the tokenizer that most of them share are the series'. One that di
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -20,42 +21,45 @@ from probekit.store import digest
 
 from ..language.tokenizer import load_tokenizer
 from . import lora
+from .checkpoints import Snapshots, single_snapshot
 from .downloads import Downloads
-from .finding import Found, lone
 from .loading import load_model, quietly, read_config, skeleton_of
 from .settings import HuggingFaceSettings
-from .snapshot import CODE, CONFIG, LORA_CONFIG, TOKENIZER, VOCABULARIES, Snapshot, Weights
+from .snapshot import CODE, CONFIG, LORA_CONFIG, TOKENIZER, VOCABULARIES, Snapshot, WeightFiles
 
 Part = TypeVar("Part")
 # Merges, normalisation and added tokens can change while the vocabulary stays.
 SAMPLE_TEXT = "The Quick fox's 12,345 jumps.\n\tdef naïve(x):  return 'é中'  # unbelievably so"
+SIZES = {
+    "width": "hidden_size",
+    "depth": "num_hidden_layers",
+    "number of heads": "num_attention_heads",
+}
 INCIDENTAL = ("transformers_version", "_name_or_path", "use_cache", "dtype", "torch_dtype")
 
 
-class Design(NamedTuple):
-    """What a checkpoint's configuration makes it."""
+@dataclass
+class ModelSpec:
+    """The model that a checkpoint's configuration describes."""
 
     config: PreTrainedConfig
     skeleton: PreTrainedModel
-    base: Weights | None = None
+    """With no weights."""
+    base: WeightFiles | None = None
     """Of a LoRA checkpoint."""
     lora: object = None
 
-    @property
+    @cached_property
     def shape(self) -> dict[str, object]:
         """What must stay the same through a series, with the plainest first."""
-        text = self.config.get_text_config()
-        sizes = {
-            "width": "hidden_size",
-            "depth": "num_hidden_layers",
-            "number of heads": "num_attention_heads",
-        }
-        shape = {"model": type(self.skeleton).__name__} | {
-            k: getattr(text, v, None) for k, v in sizes.items()
-        }
-        return shape | {
-            name: tuple(tensor.shape) for name, tensor in self.skeleton.state_dict().items()
-        }
+        text, weights = self.config.get_text_config(), self.skeleton.state_dict()
+        sizes = {what: getattr(text, name, None) for what, name in SIZES.items()}
+        shapes = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+        return {"model": type(self.skeleton).__name__} | sizes | shapes
+
+    @cached_property
+    def shape_hash(self) -> str:
+        return digest(self.shape)
 
     @property
     def key(self) -> object:
@@ -63,28 +67,29 @@ class Design(NamedTuple):
         return config, self.lora, self.base and self.base.hash
 
 
-class Series:
-    def __init__(self, found: Found, settings: HuggingFaceSettings, downloads: Path | None) -> None:
+def _commonest(hashes: dict[int, str]) -> int:
+    """The first step with the commonest hash."""
+    commonest = Counter(hashes.values()).most_common(1)[0][0]
+    return next(step for step, each in hashes.items() if each == commonest)
+
+
+class CheckpointSeries:
+    def __init__(
+        self, found: Snapshots, settings: HuggingFaceSettings, downloads: Path | None
+    ) -> None:
         self.found, self.settings, self.name, self.notes = found, settings, found.name, found.notes
         self.trusted = settings.trust_remote_code
-        self.downloads = Downloads(
-            downloads if len(found.snapshots) > 1 else None, settings.disk_budget
-        )
+        is_series = len(found.by_step) > 1
+        self.downloads = Downloads(downloads if is_series else None, settings.disk_budget)
         self.faults: dict[int, str] = {}
-        self.weights = self._each(Weights, lambda snapshot: snapshot.name)
-        self.designs = self._each(self._design, lambda s: s.id_of([CONFIG, LORA_CONFIG, *CODE]))
-        shapes = {
-            id(design): design.shape
-            for design in {id(d): d for d in self.designs.values()}.values()
-        }
-        marks = {key: digest(shape) for key, shape in shapes.items()}
-        usual = self.designs[self._usual({step: marks[id(d)] for step, d in self.designs.items()})]
-        self.skeleton, expected = usual.skeleton, shapes[id(usual)]
-        for step, design in self.designs.items():
-            own = shapes[id(design)]
-            if what := next(
-                (key for key in expected | own if own.get(key) != expected.get(key)), None
-            ):
+        self.weights = self._each(WeightFiles, lambda snapshot: snapshot.name)
+        self.specs = self._each(self._spec, lambda s: s.id_of([CONFIG, LORA_CONFIG, *CODE]))
+        usual = self.specs[_commonest({step: spec.shape_hash for step, spec in self.specs.items()})]
+        self.skeleton, expected = usual.skeleton, usual.shape
+        for step, spec in self.specs.items():
+            own = spec.shape
+            if differing := [key for key in expected | own if own.get(key) != expected.get(key)]:
+                what = differing[0]
                 self.faults[step] = (
                     f"its {what} is {own.get(what)}, where the series has {expected.get(what)}"
                 )
@@ -97,7 +102,7 @@ class Series:
         """`read` of each sound checkpoint, done once for each `kind` of them."""
         known: dict[str, Part] = {}
         parts = {}
-        for step, snapshot in self.found.snapshots.items():
+        for step, snapshot in self.found.by_step.items():
             if step not in self.faults:
                 try:
                     if (key := kind(snapshot)) not in known:
@@ -109,24 +114,19 @@ class Series:
             raise Fault(listed_faults(self.name, self.faults))
         return parts
 
-    @staticmethod
-    def _usual(marks: dict[int, str]) -> int:
-        """The first step with the commonest mark."""
-        commonest = Counter(marks.values()).most_common(1)[0][0]
-        return next(step for step, mark in marks.items() if mark == commonest)
-
-    def _design(self, snapshot: Snapshot) -> Design:
+    def _spec(self, snapshot: Snapshot) -> ModelSpec:
         if not snapshot.is_lora:
             config = read_config(snapshot, self.trusted)
-            return Design(config, skeleton_of(config, self.trusted))
+            return ModelSpec(config, skeleton_of(config, self.trusted))
         given = lora.read_lora_config(snapshot)
         if not (ref := self.settings.base or given.get("base_model_name_or_path")):
             raise ProbekitError("these LoRA checkpoints name no base model; set model.base")
         with at("the base model of these LoRA checkpoints (model.base sets it)"):
-            base = Weights(lone(ref, None if self.settings.base else given.get("revision")))
+            revision = None if self.settings.base else given.get("revision")
+            base = WeightFiles(single_snapshot(ref, revision))
             config = read_config(base.snapshot, self.trusted)
         skeleton = lora.lora_skeleton(config, self.trusted, given)
-        return Design(config, skeleton, base, (lora.VERSION, snapshot.content_id(LORA_CONFIG)))
+        return ModelSpec(config, skeleton, base, (lora.VERSION, snapshot.content_id(LORA_CONFIG)))
 
     def _tokenizer_in(self, snapshot: Snapshot) -> Any:
         with quietly():
@@ -137,8 +137,8 @@ class Series:
     def tokenizer(self) -> Any:
         """Checkpoints that were saved without one share the others'."""
 
-        def marked(snapshot: Snapshot) -> tuple[Any, str] | None:
-            if not snapshot.matching(VOCABULARIES if len(self.found.snapshots) > 1 else TOKENIZER):
+        def hashed(snapshot: Snapshot) -> tuple[Any, str] | None:
+            if not snapshot.matching(VOCABULARIES if len(self.found.by_step) > 1 else TOKENIZER):
                 return None
             try:
                 tokenizer = self._tokenizer_in(snapshot)
@@ -148,15 +148,12 @@ class Series:
                 raise
             return tokenizer, digest(tokenizer.get_vocab(), tokenizer(SAMPLE_TEXT)["input_ids"])
 
-        own = {
-            step: each
-            for step, each in self._each(marked, lambda s: s.id_of(TOKENIZER)).items()
-            if each
-        }
+        read = self._each(hashed, lambda snapshot: snapshot.id_of(TOKENIZER))
+        own = {step: each for step, each in read.items() if each}
         if own:
-            usual = self._usual({step: mark for step, (_, mark) in own.items()})
-            for step, (_, mark) in own.items():
-                if mark != own[usual][1]:
+            usual = _commonest({step: fingerprint for step, (_, fingerprint) in own.items()})
+            for step, (_, fingerprint) in own.items():
+                if fingerprint != own[usual][1]:
                     self.faults[step] = f"its tokenizer differs from that of step {usual:,}"
         if self.settings.tokenizer:
             with at("model.tokenizer"):
@@ -176,18 +173,17 @@ class Series:
     def _checkpoint(self, step: int) -> Checkpoint:
         try:
             if step not in self.faults:
-                weights, design = self.weights[step], self.designs[step]
+                weights, spec = self.weights[step], self.specs[step]
                 shards = weights.hashes if len(weights.shards) > 1 else ()
-                return Checkpoint(
-                    step, weights.hash, design.key, shards, self.downloads.bytes_ahead(weights)
-                )
+                to_fetch = self.downloads.bytes_ahead(weights)
+                return Checkpoint(step, weights.hash, spec.key, shards, to_fetch)
         except Fault as fault:
             self.faults[step] = str(fault)
         return Checkpoint(step, "", fault=self.faults[step])
 
     def checkpoints(self, progress: Progress) -> list[Checkpoint]:
         _ = self.tokenizer
-        steps = self.found.snapshots
+        steps = self.found.by_step
         with progress.bar("Listing checkpoints", len(steps) * (len(steps) > 1)) as bar:
             found = []
             for step in steps:
@@ -201,10 +197,9 @@ class Series:
         return self.downloads.expecting([self.weights[step] for step in sorted(firsts.values())])
 
     def load(self, step: int) -> PreTrainedModel:
-        weights, (config, skeleton, base, _) = self.weights[step], self.designs[step]
+        weights, spec = self.weights[step], self.specs[step]
         folder = self.downloads.folder_of(weights)
-        if base is None:
-            return load_model(skeleton, config, folder, weights.shards)
-        return lora.load_lora(
-            type(skeleton), config, base.snapshot.folder_with(base.files), folder / weights.entry
-        )
+        if spec.base is None:
+            return load_model(spec.skeleton, spec.config, folder, weights.shards)
+        base = spec.base.snapshot.folder_with(spec.base.files)
+        return lora.load_lora(type(spec.skeleton), spec.config, base, folder / weights.entry)

@@ -9,7 +9,7 @@ from probekit.config.settings import Seed, Settings
 from ..language.settings import LanguageSettings
 
 
-class Training(Settings):
+class NeoXTraining(Settings):
     """A small GPT-NeoX and its tokenizer, trained on nine tenths of the text."""
 
     seed: Seed = 0
@@ -19,7 +19,7 @@ class Training(Settings):
     heads: PositiveInt = 4
     mlp_width: int = Field(default=128, ge=1, le=32768)
     repeat_share: float = Field(default=0.75, ge=0, le=1)
-    """The share of sequences that say one passage over and over, which rewards copying."""
+    """The share of sequences that repeat one passage over and over, which rewards copying."""
     batch_size: PositiveInt = 32
     rate: PositiveFloat = 3e-3
     decay: NonNegativeFloat = 0.01
@@ -47,7 +47,7 @@ class HuggingFaceSettings(LanguageSettings):
     """The most that a series' downloads take up at once, such as `50GB`."""
     trust_remote_code: bool = False
     """Run the model's own Python files."""
-    training: Training | None = None
+    training: NeoXTraining | None = None
 
     @model_validator(mode="after")
     def _has_checkpoints(self) -> Self:

@@ -31,7 +31,7 @@ LANGUAGE_MODELS = (
 )
 
 
-class Place(NamedTuple):
+class SitePath(NamedTuple):
     """A `Tap` by the paths of its modules, so that it holds for every checkpoint."""
 
     path: str
@@ -62,7 +62,7 @@ def _stacks(model: PreTrainedModel) -> dict[str, str]:
     return found
 
 
-def _table_of(model: PreTrainedModel) -> dict[str, Any]:
+def _component_mapping(model: PreTrainedModel) -> dict[str, Any]:
     from transformer_lens.factories.architecture_adapter_factory import (
         SUPPORTED_ARCHITECTURES,
         ArchitectureAdapterFactory,
@@ -79,7 +79,7 @@ def _table_of(model: PreTrainedModel) -> dict[str, Any]:
     return {}
 
 
-def _followed(block: Any, alias: object) -> tuple[str, bool] | None:
+def _resolve_alias(block: Any, alias: object) -> tuple[str, bool] | None:
     """From an alias like `mlp.out.hook_in` to a path in the block, and whether it is an input."""
     *keys, end = str(alias).split(".")
     names = []
@@ -90,23 +90,23 @@ def _followed(block: Any, alias: object) -> tuple[str, bool] | None:
     return (".".join(names), end == "hook_in") if names and end in ("hook_in", "hook_out") else None
 
 
-def _inner_places(block: Any) -> Iterator[tuple[str, Place]]:
+def _inner_paths(block: Any) -> Iterator[tuple[str, SitePath]]:
     aliases = dict(block.hook_aliases)
     if (mlp := block.submodules.get("mlp")) is not None:
         aliases |= {f"mlp.{name}": f"mlp.{alias}" for name, alias in mlp.hook_aliases.items()}
-    attention, norm = _followed(block, "attn.hook_out"), _followed(block, "ln1.hook_out")
+    attention, norm = _resolve_alias(block, "attn.hook_out"), _resolve_alias(block, "ln1.hook_out")
     # BERT's attention module goes on to add the residual and normalise.
     if attention and norm and norm[0].startswith(f"{attention[0]}."):
         aliases["hook_attn_out"] = "attn.o.hook_out"
-    first = _followed(block, "mlp.in.hook_in")
+    first = _resolve_alias(block, "mlp.in.hook_in")
     for site in INNER_SITES:
-        if not (found := _followed(block, aliases.get(site))):
+        if not (found := _resolve_alias(block, aliases.get(site))):
             continue
         if site != "hook_resid_mid":
-            yield site, Place(*found)
+            yield site, SitePath(*found)
         elif first and "cross_attn" not in block.submodules:
             # Where the norm comes after the MLP, the stream between the two halves is its input.
-            yield site, Place(*found, unless_after=first[0])
+            yield site, SitePath(*found, unless_after=first[0])
 
 
 class Sites:
@@ -122,15 +122,15 @@ class Sites:
                 yield stack, f"{stack}.{index}", f"{path}.{name}"
 
     @cached_property
-    def residual(self) -> dict[str, Place]:
+    def residual(self) -> dict[str, SitePath]:
         """Around each block. The last block's is before the final norm."""
         return {
-            f"{prefix}.hook_resid_{end}": Place(path, end == "pre", width=self._width)
+            f"{prefix}.hook_resid_{end}": SitePath(path, end == "pre", width=self._width)
             for _, prefix, path in self._blocks()
             for end in ("pre", "post")
         }
 
-    def _placed(self, site: str, inner: Place, block: str) -> Place | None:
+    def _in_block(self, site: str, inner: SitePath, block: str) -> SitePath | None:
         path, other = (each and f"{block}.{each}" for each in (inner.path, inner.unless_after))
         if (module := self._modules.get(path or "")) is None:
             return None
@@ -138,31 +138,26 @@ class Sites:
         sizes = ("in_features", "nx") if inner.reads_input else ("out_features", "nf")
         width = next((getattr(module, size) for size in sizes if hasattr(module, size)), None)
         width = width if site.startswith("mlp.") else self._width
-        return (
-            Place(str(path), inner.reads_input, other if other in self._modules else None, width)
-            if width
-            else None
-        )
+        other = other if other in self._modules else None
+        return SitePath(str(path), inner.reads_input, other, width) if width else None
 
     @cached_property
-    def named(self) -> dict[str, Place]:
+    def named(self) -> dict[str, SitePath]:
         """In the order of the forward pass."""
-        table, found = _table_of(self._model), dict[str, Place]()
+        table, found = _component_mapping(self._model), dict[str, SitePath]()
         inner = {
-            stack: list(_inner_places(table[stack])) if stack in table else []
+            stack: list(_inner_paths(table[stack])) if stack in table else []
             for stack in self._stacks
         }
         for stack, prefix, path in self._blocks():
             own = {
                 site: placed
                 for site, place in inner[stack]
-                if (placed := self._placed(site, place, path))
+                if (placed := self._in_block(site, place, path))
             }
             # A fused gate and up-projection is not the pre-activation.
-            if (
-                "mlp.hook_pre" in own
-                and own["mlp.hook_pre"].width != own.get("mlp.hook_post", Place("")).width
-            ):
+            pre, post = own.get("mlp.hook_pre"), own.get("mlp.hook_post")
+            if pre and not (post and post.width == pre.width):
                 del own["mlp.hook_pre"]
             first, last = (f"{prefix}.hook_resid_{end}" for end in ("pre", "post"))
             found |= {first: self.residual[first]} | {f"{prefix}.{k}": v for k, v in own.items()}
@@ -175,8 +170,8 @@ class Sites:
             path for path, m in self._modules.items() if path and not isinstance(m, nn.ModuleList)
         ]
 
-    def place(self, site: str) -> Place | None:
+    def place(self, site: str) -> SitePath | None:
         """Only a site inside a block needs TransformerLens, which takes seconds to import."""
         if site in self.residual:
             return self.residual[site]
-        return Place(site) if site in self.module_paths else self.named.get(site)
+        return SitePath(site) if site in self.module_paths else self.named.get(site)

@@ -68,7 +68,7 @@ class Folder(Snapshot):
         return self.path
 
 
-class Weights:
+class WeightFiles:
     """Which of a snapshot's files hold its weights."""
 
     def __init__(self, snapshot: Snapshot) -> None:

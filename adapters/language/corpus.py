@@ -16,7 +16,7 @@ from .tokenizer import check_known
 
 PIECE_CHARACTERS = 10_000
 PIECES_AT_ONCE = 64
-LONGEST_SAYING = 24
+LONGEST_REPEAT = 24
 REPEATS_PER_SEQUENCE = 2
 # Random tokens are drawn from those of this much text, so that the model has met them.
 KNOWN_TOKENS = 20_000
@@ -69,7 +69,7 @@ class Corpus:
         return hashlib.sha256(self.text.encode(errors="replace")).hexdigest()
 
     @cached_property
-    def wrapper(self) -> tuple[list[int], list[int]]:
+    def special_tokens(self) -> tuple[list[int], list[int]]:
         """What the tokenizer puts before and after any text, such as a start token."""
         ids = self.tokenizer("a")["input_ids"]
         own = self.tokenizer("a", add_special_tokens=False)["input_ids"]
@@ -77,12 +77,20 @@ class Corpus:
         return ids[:start], ids[start + len(own) :]
 
     @property
-    def body(self) -> int:
-        return max(1, self.context - sum(map(len, self.wrapper)))
+    def prefix(self) -> list[int]:
+        return self.special_tokens[0]
 
-    def _wrapped(self, rows: Tensor) -> Inputs:
+    @property
+    def special_count(self) -> int:
+        return sum(map(len, self.special_tokens))
+
+    @property
+    def body(self) -> int:
+        return max(1, self.context - self.special_count)
+
+    def _with_special_tokens(self, rows: Tensor) -> Inputs:
         before, after = (
-            torch.tensor(ids, dtype=torch.long).expand(len(rows), -1) for ids in self.wrapper
+            torch.tensor(ids, dtype=torch.long).expand(len(rows), -1) for ids in self.special_tokens
         )
         return _unpadded(torch.hstack([before, rows, after]))
 
@@ -104,22 +112,22 @@ class Corpus:
 
     @cached_property
     def sequences(self) -> Inputs:
-        return self._wrapped(self._bodies)
+        return self._with_special_tokens(self._bodies)
 
     @property
     def scored(self) -> Tensor:
-        """(sequences, tokens), without the wrapper."""
+        """(sequences, tokens), without the special tokens."""
         return self._bodies[: self.settings.scored_sequences]
 
     @cached_property
-    def sayings(self) -> list[tuple[list[int], list[int]]]:
-        """Distinct random tokens: a lead-in, and a saying that is then repeated.
+    def repeats(self) -> list[tuple[list[int], list[int]]]:
+        """Distinct random tokens: a lead-in, and a passage that is then repeated.
 
-        The lead-ins differ in length and so do the sayings, so no rule of positions can copy them.
+        The lead-ins differ in length and so do the passages, so position alone can't predict them.
         """
         known = self._bodies.flatten()[:KNOWN_TOKENS].unique()
         generator = torch.Generator().manual_seed(0)
-        most = min(LONGEST_SAYING, self.body // 2, len(known) // 2)
+        most = min(LONGEST_REPEAT, self.body // 2, len(known) // 2)
         found = []
         count = REPEATS_PER_SEQUENCE * self.settings.scored_sequences if most > 1 else 0
         for number in range(count):
@@ -131,6 +139,7 @@ class Corpus:
     def inputs(self, name: str | None) -> Inputs:
         if name in (None, "text"):
             return self.sequences
-        if name == "repeats" and self.sayings:
-            return self._wrapped(torch.tensor([lead + 2 * saying for lead, saying in self.sayings]))
+        if name == "repeats" and self.repeats:
+            rows = [lead + 2 * passage for lead, passage in self.repeats]
+            return self._with_special_tokens(torch.tensor(rows))
         raise ProbekitError(f'no "{name}"; {suggestion(str(name), ["text", "repeats"])}')

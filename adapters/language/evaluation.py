@@ -1,6 +1,6 @@
 """The capabilities of a language model. All but a masked model's come from continuing prompts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -30,7 +30,7 @@ class Pair(NamedTuple):
     target: list[int]
 
 
-class Marked(NamedTuple):
+class ScoredTarget(NamedTuple):
     log_probabilities: Tensor
     """Of each of the target's tokens."""
     hits: Tensor
@@ -39,11 +39,13 @@ class Marked(NamedTuple):
     """The likeliest token after the target."""
 
 
-def _mean(tensors: Iterator[Tensor]) -> float:
+def _mean(tensors: Iterable[Tensor]) -> float:
     return torch.cat(list(tensors)).double().mean().item()
 
 
 class Evaluator:
+    """Scores any checkpoint on the same text, repeated sequences and tasks."""
+
     def __init__(self, corpus: Corpus, objective: Objective | None) -> None:
         self.corpus, self.objective, self.tokenizer = corpus, objective, corpus.tokenizer
         tasks = corpus.settings.tasks
@@ -59,9 +61,7 @@ class Evaluator:
                 check_known("\n".join(q.prompt for q in own), self.tokenizer, "its prompts")
                 answers = " ".join(each for q in own for each in q.choices)
                 check_known(answers, self.tokenizer, "its answers")
-                self.pairs[name] = [
-                    self._pair(q.prompt, each) for q in self.questions[name] for each in q.choices
-                ]
+                self.pairs[name] = [self._pair(q.prompt, each) for q in own for each in q.choices]
 
     @cached_property
     def kinds(self) -> dict[str, CapabilityKind]:
@@ -74,13 +74,13 @@ class Evaluator:
         for name in self.questions:
             kinds |= {f"{name}/acc": "accuracy", f"{name}/loss": "loss"}
         kinds |= {"next_token_acc": "accuracy", "loss": "loss"}
-        return kinds | {"copying_acc": "accuracy"} if self.corpus.sayings else kinds
+        return kinds | {"copying_acc": "accuracy"} if self.corpus.repeats else kinds
 
     def provenance(self) -> dict[str, str]:
         hashes = {
             "text_sha256": self.corpus.text_hash,
             "scored_tokens_sha256": digest(
-                tensor_digest(self.corpus.scored), self.corpus.wrapper, self.corpus.sayings
+                tensor_digest(self.corpus.scored), self.corpus.special_tokens, self.corpus.repeats
             ),
         }
         return hashes | {
@@ -91,9 +91,9 @@ class Evaluator:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     @cached_property
-    def _opening(self) -> list[int]:
+    def _empty_prompt(self) -> list[int]:
         """What a sentence with no prompt follows, so that its first token is scored too."""
-        if self.corpus.wrapper[0]:
+        if self.corpus.prefix:
             return []
         marks = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
         return next(([each] for each in marks if each is not None), self._encoded("\n"))
@@ -105,7 +105,7 @@ class Evaluator:
     def _pair(self, prompt: str, answer: str) -> Pair:
         """As in lm-evaluation-harness: a space joins them, and belongs to the answer."""
         if not prompt.strip():
-            pair = Pair(self._opening, self._encoded(answer))
+            pair = Pair(self._empty_prompt, self._encoded(answer))
         elif self.objective == "seq2seq":
             pair = Pair(self._encoded(prompt), self._encoded(answer))
         else:
@@ -114,20 +114,17 @@ class Evaluator:
             whole = self._encoded(f"{stem}{prompt[len(stem) :] or ' '}{answer}")
             joins = whole[: len(start)] == start
             pair = Pair(start, whole[len(start) :] if joins else self._encoded(f" {answer}"))
-        room = (
-            (self.corpus.longest or 2**31) - sum(map(len, self.corpus.wrapper)) - len(pair.target)
-        )
-        if not (pair.prompt or self.corpus.wrapper[0]) or not pair.target or room < 1:
+        room = (self.corpus.longest or 2**31) - self.corpus.special_count - len(pair.target)
+        if not (pair.prompt or self.corpus.prefix) or not pair.target or room < 1:
             raise ProbekitError(
                 f'"{answer[:40]}" or its prompt has no tokens, or more than the model takes'
             )
         return Pair(pair.prompt[-room:], pair.target)
 
-    def _continued(self, logits: Logits, pairs: Sequence[Pair]) -> list[Marked]:
-        (before, after), marked = self.corpus.wrapper, {}
-        for rows in by_length(
-            [len(before) + len(prompt) + len(target) for prompt, target in pairs]
-        ):
+    def _score_targets(self, logits: Logits, pairs: Sequence[Pair]) -> list[ScoredTarget]:
+        (before, after), scored = self.corpus.special_tokens, {}
+        lengths = [len(before) + len(prompt) + len(target) for prompt, target in pairs]
+        for rows in by_length(lengths):
             own = [pairs[row] for row in rows]
             if self.objective == "seq2seq":
                 # One more token, for what follows the target.
@@ -141,11 +138,11 @@ class Evaluator:
                 each, wanted = each[start : start + len(target) + 1].float(), torch.tensor(target)
                 losses = F.cross_entropy(each[:-1], wanted.to(each.device), reduction="none").cpu()
                 likeliest = each.argmax(-1).cpu()
-                marked[row] = Marked(-losses, likeliest[:-1] == wanted, int(likeliest[-1]))
-        return [marked[row] for row in range(len(pairs))]
+                scored[row] = ScoredTarget(-losses, likeliest[:-1] == wanted, int(likeliest[-1]))
+        return [scored[row] for row in range(len(pairs))]
 
     def _masked(self, logits: Logits) -> dict[str, float]:
-        (before, after), losses, hits = self.corpus.wrapper, [], []
+        (before, after), losses, hits = self.corpus.special_tokens, [], []
         rows = self.corpus.scored
         if self.tokenizer.mask_token_id is None:
             raise ProbekitError("this model fills in masks, but its tokenizer has no mask token")
@@ -156,7 +153,7 @@ class Evaluator:
             scores = scores[:, len(before) : len(before) + rows.shape[1]][hidden[own]].float()
             losses.append(F.cross_entropy(scores, rows[own][hidden[own]], reduction="none"))
             hits.append(scores.argmax(-1) == rows[own][hidden[own]])
-        return {"masked_token_acc": _mean(iter(hits)), "loss": _mean(iter(losses))}
+        return {"masked_token_acc": _mean(hits), "loss": _mean(losses)}
 
     def _ends_there(self, pair: Pair, following: int) -> bool:
         """Whether the likeliest next token leaves the answer whole: 12 is no match for 1."""
@@ -169,21 +166,21 @@ class Evaluator:
             or len(more) <= len(said)
         )
 
-    def _is_said(self, pair: Pair, marked: Marked) -> bool:
-        """To say `<unk>` is not to say a word that the tokenizer lacks."""
+    def _is_greedy_match(self, pair: Pair, scored: ScoredTarget) -> bool:
+        """Predicting `<unk>` is no match for a word that the tokenizer lacks."""
         is_known = self._unknown.isdisjoint(pair.target)
-        return is_known and bool(marked.hits.all()) and self._ends_there(pair, marked.following)
+        return is_known and bool(scored.hits.all()) and self._ends_there(pair, scored.following)
 
     def _task(self, logits: Logits, name: str) -> dict[str, float]:
-        answers = zip(self.pairs[name], self._continued(logits, self.pairs[name]), strict=True)
+        answers = zip(self.pairs[name], self._score_targets(logits, self.pairs[name]), strict=True)
         scores, losses = [], []
         for question in self.questions[name]:
             own = [next(answers) for _ in question.choices]
             right = [question.answer, *question.also_right]
-            totals = np.array([marked.log_probabilities.sum().item() for _, marked in own])
+            totals = np.array([scored.log_probabilities.sum().item() for _, scored in own])
             best = totals == totals.max()
             if question.is_exact_match:
-                scores.append(float(any(self._is_said(*each) for each in own)))
+                scores.append(float(any(self._is_greedy_match(*each) for each in own)))
             else:
                 # A tie is shared, or a model that knows nothing would always pick the first.
                 scores.append(best[right].sum() / max(1, best.sum()))
@@ -200,12 +197,13 @@ class Evaluator:
             scores |= self._task(logits, name)
         rows = self.corpus.scored.tolist()
         # An encoder-decoder reads half of each sequence, and continues with the other.
-        cut = len(rows[0]) // 2 if self.objective == "seq2seq" else int(not self.corpus.wrapper[0])
-        text = self._continued(logits, [Pair(row[:cut], row[cut:]) for row in rows])
+        cut = len(rows[0]) // 2 if self.objective == "seq2seq" else int(not self.corpus.prefix)
+        text = self._score_targets(logits, [Pair(row[:cut], row[cut:]) for row in rows])
         scores["next_token_acc"] = _mean(each.hits for each in text)
         scores["loss"] = -_mean(each.log_probabilities for each in text)
-        if self.corpus.sayings:
-            pairs = [Pair(lead + saying, saying) for lead, saying in self.corpus.sayings]
+        if self.corpus.repeats:
+            pairs = [Pair(lead + passage, passage) for lead, passage in self.corpus.repeats]
+            copies = self._score_targets(logits, pairs)
             # Nothing can foresee the repeat's first token.
-            scores["copying_acc"] = _mean(each.hits[1:] for each in self._continued(logits, pairs))
+            scores["copying_acc"] = _mean(each.hits[1:] for each in copies)
         return scores

@@ -28,7 +28,7 @@ def _open(settings: ModuleSettings, store: "Store", device: "torch.device") -> R
 def _capture(
     model: Any, texts: Sequence[str], site: str, tokenizer: Any, device: "torch.device"
 ) -> Iterator[Batch] | None:
-    from .capture import capture
+    from .model import capture
 
     return capture(model, texts, site, tokenizer)
 

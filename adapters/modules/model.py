@@ -5,19 +5,22 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from probekit.adapter import Batch, Inputs, Model
+from probekit.config.sites import check_site
 from probekit.errors import ProbekitError, blaming
 from probekit.hooks import Tap, evaluating, log_odds, read_gradients, read_sites
 
+from ..language.batches import padded
 from ..language.evaluation import Evaluator
-from ..language.reader import Reader
-from .lens import is_bridge
+from ..language.model import LanguageModel
+from ..language.tokenizer import check_known
+from .bridge import is_bridge
 
 PATTERN = re.compile(r"blocks\.\d+\.attn\.hook_pattern")
 # A bridge has these around every part, as well as the usual names.
@@ -96,17 +99,12 @@ def _patterns(module: nn.Module, inputs: Inputs) -> Iterator[Tensor]:
         yield torch.cat(list(read_sites(taps, partial(run_module, module, tokens)).values()), dim=1)
 
 
-class TextModule(Reader):
+class TextModule(LanguageModel):
     """A module from tokens to the logits of each next token."""
 
     def __init__(self, module: nn.Module, evaluator: Evaluator | None = None) -> None:
-        self._module = module
-        self.evaluator = evaluator
+        self.module, self.evaluator = module, evaluator
         self.masks_padding = takes_mask(module)
-
-    @property
-    def module(self) -> nn.Module:
-        return self._module
 
     def tap(self, site: str) -> Tap:
         return _tap(self.module, site)
@@ -123,11 +121,8 @@ def logits_for(output: Any, targets: Tensor) -> Tensor:
     """The logits that go with `targets`. With one class to an input, those of the last position."""
     if isinstance(output, Tensor) and output.ndim == 3 and targets.ndim == 1:
         output = output[:, -1]
-    if (
-        not isinstance(output, Tensor)
-        or output.shape[1:-1] != targets.shape[1:]
-        or output.ndim != targets.ndim + 1
-    ):
+    has_class_axis = isinstance(output, Tensor) and output.ndim == targets.ndim + 1
+    if not has_class_axis or output.shape[1:-1] != targets.shape[1:]:
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise ProbekitError(
             f"model.data: the model gives {shape}, no logits for targets of {tuple(targets.shape)}"
@@ -136,7 +131,7 @@ def logits_for(output: Any, targets: Tensor) -> Tensor:
         raise ProbekitError(
             f"model.data: the targets must be classes from 0 to {output.shape[-1] - 1}"
         )
-    return output
+    return cast(Tensor, output)
 
 
 class DataModule(Model):
@@ -145,13 +140,9 @@ class DataModule(Model):
     def __init__(
         self, module: nn.Module, inputs: Tensor, targets: Tensor | None, batch_size: int
     ) -> None:
-        self._module = module
+        self.module = module
         self.inputs, self.targets = inputs, targets
         self.batch_size = batch_size
-
-    @property
-    def module(self) -> nn.Module:
-        return self._module
 
     def _batches(self, count: int) -> Iterator[slice]:
         return (slice(start, start + self.batch_size) for start in range(0, count, self.batch_size))
@@ -189,3 +180,20 @@ class DataModule(Model):
             hits += (logits.argmax(-1) == targets).sum().item()
             loss += F.cross_entropy(logits.cpu().double(), targets.cpu(), reduction="sum").item()
         return {"accuracy": hits / self.targets.numel(), "loss": loss / self.targets.numel()}
+
+
+def capture(model: Any, texts: Sequence[str], site: str, tokenizer: Any) -> Iterator[Batch] | None:
+    """`probekit.capture` for a live TransformerLens model, or any module that reads tokens."""
+    if not isinstance(model, nn.Module):
+        return None
+    check_site(site, candidates(model), ())
+    if tokenizer is not None:
+        check_known("\n".join(texts), tokenizer, "the texts")
+        tokens = tokenizer(texts, verbose=False)["input_ids"]
+    elif is_bridge(model) and model.tokenizer is not None:
+        # As `run_with_cache` would, with the start token if the bridge is set to add one.
+        bridge: Any = model
+        tokens = [bridge.to_tokens(text, truncate=False)[0].tolist() for text in texts]
+    else:
+        raise ProbekitError("this model has no tokenizer; pass tokenizer=")
+    return TextModule(model).activations([site], padded(tokens))

@@ -20,11 +20,12 @@ from ..language.corpus import Corpus
 from ..language.evaluation import Evaluator
 from ..language.tokenizer import load_tokenizer
 from ..state_dicts import checkpoints_of, files_by_step, load_exactly, read_state
-from . import lens
+from . import bridge
 from .model import PLUMBING, DataModule, TextModule, find_sites, logits_for, pattern_sites
 from .settings import LensSettings, ModuleSettings
 
 TRIAL_TOKENS = 5
+CONTEXT_NAMES = ("n_ctx", "block_size", "max_position_embeddings")
 
 
 @contextmanager
@@ -39,19 +40,14 @@ def _read_data(name: str) -> tuple[Tensor, Tensor | None]:
     with at("model.data"), _seeded():
         given = load_function(name)()
         with blaming(f"{name} must return a tensor of inputs, or a pair of inputs and classes"):
-            parts = [
-                torch.as_tensor(part).detach().cpu()
-                for part in (given if isinstance(given, tuple) else [given])
-            ]
+            given = given if isinstance(given, tuple) else [given]
+            parts = [torch.as_tensor(part).detach().cpu() for part in given]
             inputs, targets = parts if len(parts) > 1 else (parts[0], None)
-            if not len(inputs) or (
-                targets is not None and (len(targets) != len(inputs) or targets.is_floating_point())
-            ):
+            classes = torch.arange(len(inputs)) if targets is None else targets
+            if not len(inputs) or len(classes) != len(inputs) or classes.is_floating_point():
                 raise ValueError("they must be as many, and the classes whole numbers")
-    return (
-        inputs.float() if inputs.is_floating_point() else inputs,
-        None if targets is None else targets.long(),
-    )
+    inputs = inputs.float() if inputs.is_floating_point() else inputs
+    return inputs, None if targets is None else targets.long()
 
 
 class ModuleRun(Run):
@@ -60,11 +56,9 @@ class ModuleRun(Run):
         self.name = Path(settings.ref or "").expanduser().resolve().name
         with at("model.factory"):
             self.factory = load_function(settings.factory) if settings.factory else None
-        self.config = (
-            lens.read_config(settings)
-            if isinstance(settings, LensSettings) and not self.factory
-            else {}
-        )
+        self.config = {}
+        if isinstance(settings, LensSettings) and not self.factory:
+            self.config = bridge.read_config(settings)
         module = self._build()
         self.data = _read_data(settings.data) if settings.data else None
         self.has_sinks = self.data is None
@@ -72,8 +66,8 @@ class ModuleRun(Run):
         example = self.data[0][:1] if self.data else torch.zeros(1, TRIAL_TOKENS, dtype=torch.long)
         with at("model.data" if self.data else "with no model.data, the model must read tokens"):
             shapes, self._output = find_sites(module, example)
-        self._is_bridge = lens.is_bridge(module)
-        absent = lens.absent_sites(module) if self._is_bridge else ()
+        self._is_bridge = bridge.is_bridge(module)
+        absent = bridge.absent_sites(module) if self._is_bridge else ()
         self.shapes = {
             site: s
             for site, s in shapes.items()
@@ -89,17 +83,15 @@ class ModuleRun(Run):
     @property
     def _predicts_tokens(self) -> bool:
         is_causal = getattr(self._cfg, "attention_dir", "causal") == "causal"
-        return (
-            is_causal
-            and isinstance(self._output, Tensor)
-            and self._output.shape[1:-1] == (TRIAL_TOKENS,)
-        )
+        shape = self._output.shape if isinstance(self._output, Tensor) else ()
+        return is_causal and shape[1:-1] == (TRIAL_TOKENS,)
 
     def _build(self) -> nn.Module:
         with _seeded():
-            module = (
-                self.factory(**self.settings.arguments) if self.factory else lens.build(self.config)
-            )
+            if self.factory:
+                module = self.factory(**self.settings.arguments)
+            else:
+                module = bridge.build(self.config)
         if not isinstance(module, nn.Module) or not list(module.parameters()):
             raise ProbekitError(
                 f"model.factory must return a torch module, not a {type(module).__name__}"
@@ -108,22 +100,16 @@ class ModuleRun(Run):
 
     @cached_property
     def tokenizer(self) -> Any:
-        ref = self.settings.tokenizer or self.config.get("tokenizer_name")
-        if ref is None and not self.data:
+        if self.data and not self.settings.tokenizer:
+            return None
+        if (ref := self.settings.tokenizer or self.config.get("tokenizer_name")) is None:
             raise ProbekitError("say what the model reads: model.data, or model.tokenizer for text")
         with at("model.tokenizer"):
-            return (
-                None
-                if ref is None or (self.data and not self.settings.tokenizer)
-                else load_tokenizer(ref)
-            )
+            return load_tokenizer(ref)
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        sizes = (
-            getattr(self._cfg, name, None)
-            for name in ("n_ctx", "block_size", "max_position_embeddings")
-        )
+        sizes = (getattr(self._cfg, name, None) for name in CONTEXT_NAMES)
         classes = self._output.shape[-1] if self._predicts_tokens else 0
         is_scored = classes >= len(self.tokenizer)
         vocabulary = getattr(self._cfg, "d_vocab", None) or len(self.tokenizer)
@@ -138,7 +124,7 @@ class ModuleRun(Run):
 
     def identity(self) -> object:
         factory = self.factory and (self.factory.name.rpartition(":")[2], self.factory.source_hash)
-        reading = filter(None, [self._is_bridge and lens.VERSION, self.settings.prefix])
+        reading = filter(None, [self._is_bridge and bridge.VERSION, self.settings.prefix])
         return "module", factory, self.settings.arguments, self.config, *reading
 
     def provenance(self) -> Mapping[str, str]:
@@ -170,7 +156,8 @@ class ModuleRun(Run):
 
     def load(self, checkpoint: Checkpoint) -> Model:
         state, module = read_state(self.files[checkpoint.step]), self._build()
-        (lens.load_bridge if self._is_bridge else load_exactly)(module, state, self.settings.prefix)
+        load = bridge.load_bridge if self._is_bridge else load_exactly
+        load(module, state, self.settings.prefix)
         if self.device.type != "cpu":
             module.to(self.device)
         if self.data is None:

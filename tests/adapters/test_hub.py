@@ -16,11 +16,11 @@ from urllib.parse import parse_qs, unquote, urlparse
 import huggingface_hub
 import pandas as pd
 import pytest
+from probekit.adapters.huggingface.checkpoints import find_snapshots
 from probekit.adapters.huggingface.downloads import Downloads
-from probekit.adapters.huggingface.finding import find_snapshots
 from probekit.adapters.huggingface.hub import one_revision
 from probekit.adapters.huggingface.settings import HuggingFaceSettings
-from probekit.adapters.huggingface.snapshot import Weights
+from probekit.adapters.huggingface.snapshot import WeightFiles
 
 import probekit
 from probekit import ProbekitError
@@ -222,7 +222,7 @@ def test_the_disk_stays_in_budget_and_the_users_cache_is_used_and_kept(
 
 def test_workers_that_share_a_budget_wait_their_turn(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("probekit.adapters.huggingface.downloads.WAIT_SECONDS", 0.01)
-    series = [Weights(one_revision(REPO, name)) for name in hub.revisions if name != "main"]
+    series = [WeightFiles(one_revision(REPO, name)) for name in hub.revisions if name != "main"]
     held = []
 
     def work(weights):
@@ -243,7 +243,7 @@ def test_a_clusters_tasks_share_one_listing_of_each_revision(hub, tmp_path):
 
     def hashes(store):
         found = find_snapshots(REPO, settings, store).snapshots
-        return {step: Weights(snapshot).hash for step, snapshot in found.items()}
+        return {step: WeightFiles(snapshot).hash for step, snapshot in found.items()}
 
     expected = hashes(None)
     assert hashes(store) == expected

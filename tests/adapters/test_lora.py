@@ -7,8 +7,8 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from probekit.adapters.huggingface.finding import find_snapshots
-from probekit.adapters.huggingface.series import Series
+from probekit.adapters.huggingface.checkpoints import find_snapshots
+from probekit.adapters.huggingface.series import CheckpointSeries
 from probekit.adapters.huggingface.settings import HuggingFaceSettings
 from probekit.adapters.huggingface.sites import Sites
 
@@ -43,7 +43,7 @@ def trained(base, folder, **options):
 
 def series_in(folder):
     settings = HuggingFaceSettings(ref=str(folder))
-    return Series(find_snapshots(str(folder), settings), settings, None)
+    return CheckpointSeries(find_snapshots(str(folder), settings), settings, None)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from .batches import BATCH_TOKENS, GPU_BATCH_TOKENS, read_in_order
 from .evaluation import Evaluator
 
 
-class Reader(Model):
+class LanguageModel(Model):
     """A subclass says where its sites are, and how to run it."""
 
     evaluator: Evaluator | None = None

@@ -20,7 +20,7 @@ from probekit.store.integrity import checksums, parses
 
 RESUME_FILE = "resume.safetensors"
 # In its metadata: the checksums of its tensors, and of each checkpoint so far.
-SEAL_KEY = "checksums"
+CHECKSUMS_KEY = "checksums"
 ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -36,8 +36,8 @@ def training_lock(entry: Entry, progress: Progress) -> Iterator[None]:
         yield
 
 
-def _seal_of(opened: Any) -> dict[str, Any]:
-    return dict(json.loads((opened.metadata() or {}).get(SEAL_KEY, "{}")))
+def _saved_checksums(opened: Any) -> dict[str, Any]:
+    return dict(json.loads((opened.metadata() or {}).get(CHECKSUMS_KEY, "{}")))
 
 
 def _checkpoints(folder: Path, last: int, known: Collection[str] = ()) -> dict[int, Path]:
@@ -50,10 +50,10 @@ def _digest(state: dict[str, torch.Tensor]) -> str:
     return tensor_digest(*(state[name].cpu() for name in sorted(state)))
 
 
-def _is_whole(folder: Path, saved: dict[str, torch.Tensor], seal: Any, steps: range) -> bool:
-    if seal:
-        own = seal.pop(RESUME_FILE)
-        return own == _digest(saved) and all(checksums(folder / n) == seal[n] for n in seal)
+def _is_whole(folder: Path, saved: dict[str, torch.Tensor], sums: Any, steps: range) -> bool:
+    if sums:
+        own = sums.pop(RESUME_FILE)
+        return own == _digest(saved) and all(checksums(folder / n) == sums[n] for n in sums)
     # Release 0.3.0 kept no checksums.
     found = _checkpoints(folder, steps.stop)
     files = [list(path.iterdir()) if path.is_dir() else [path] for path in found.values()]
@@ -71,9 +71,9 @@ def read_progress(folder: Path, first: int, every: int) -> tuple[int, list[float
         # Opened once, since another run may be saving.
         with safe_open(folder / RESUME_FILE, "numpy") as opened:
             saved = {n: torch.tensor(opened.get_tensor(n)) for n in opened.keys()}  # noqa: SIM118
-            seal = _seal_of(opened)
+            sums = _saved_checksums(opened)
         step = int(saved["step"])
-        if _is_whole(folder, saved, seal, range(first, step + 1, every)):
+        if _is_whole(folder, saved, sums, range(first, step + 1, every)):
             return step, saved["accuracies"].tolist()
     return 0, []
 
@@ -96,12 +96,12 @@ def save_progress(
         "step": torch.tensor(step),
         "accuracies": torch.tensor(accuracies, dtype=torch.float64),
     }
-    seal = {}
+    sums = {}
     if (folder / RESUME_FILE).exists():
         with safe_open(folder / RESUME_FILE, "numpy") as opened:
-            seal = _seal_of(opened)
-    seal |= {path.name: checksums(path) for path in _checkpoints(folder, step, seal).values()}
-    metadata = {SEAL_KEY: json.dumps(seal | {RESUME_FILE: _digest(state)}, sort_keys=True)}
+            sums = _saved_checksums(opened)
+    sums |= {path.name: checksums(path) for path in _checkpoints(folder, step, sums).values()}
+    metadata = {CHECKSUMS_KEY: json.dumps(sums | {RESUME_FILE: _digest(state)}, sort_keys=True)}
     write_atomically(folder / RESUME_FILE, safetensors.torch.save(state, metadata))
 
 

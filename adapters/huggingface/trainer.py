@@ -1,7 +1,7 @@
 """Trains a small language model until it copies from its context, and saves ordinary checkpoints.
 
-In plain text, a model this small forms induction heads only after hours. So some sequences say one
-passage over and over, with a period drawn at random, which no rule of positions can follow.
+In plain text, a model this small forms induction heads only after hours. So some sequences repeat
+one passage over and over, with a period drawn at random, which position alone can't predict.
 """
 
 import functools
@@ -22,11 +22,11 @@ from probekit.store import Store, digest
 
 from ..language.corpus import tokens_of
 from ..language.text import read_text
-from ..resuming import read_progress, restore_moments, save_progress, start_afresh, training_lock
-from .finding import Found
+from ..resume import read_progress, restore_moments, save_progress, start_afresh, training_lock
+from .checkpoints import Snapshots
 from .loading import quietly
-from .series import Series
-from .settings import HuggingFaceSettings, Training
+from .series import CheckpointSeries
+from .settings import HuggingFaceSettings, NeoXTraining
 from .snapshot import Folder
 
 VERSION = 1
@@ -48,12 +48,11 @@ def _split(text: str) -> tuple[str, str]:
 def _tokenizer(text: str, vocabulary: int) -> Any:
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([text], vocab_size=vocabulary, show_progress=False)
-    return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer.to_str())
-    )
+    trained = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    return PreTrainedTokenizerFast(tokenizer_object=trained)
 
 
-def batch_at(step: int, tokens: torch.Tensor, context: int, training: Training) -> torch.Tensor:
+def batch_at(step: int, tokens: torch.Tensor, context: int, training: NeoXTraining) -> torch.Tensor:
     """A function of the seed and the step alone, so that a resumed run sees the same data."""
     generator = torch.Generator().manual_seed(int(digest(training.seed, step)[:8], 16))
     shape = training.batch_size, 1
@@ -88,10 +87,9 @@ class TrainedSeries:
             self.skeleton: PreTrainedModel = GPTNeoXForCausalLM(self.config)
         trajectory = training.model_dump(exclude={"steps"}), self.context, self.text
         self.entry = store.entry("training", VERSION, "huggingface", *trajectory)
+        saved = range(0, training.steps + 1, training.checkpoint_every)
         with at("model.checkpoints"):
-            self.steps = settings.checkpoints.of(
-                range(0, training.steps + 1, training.checkpoint_every)
-            )
+            self.steps = settings.checkpoints.of(saved)
 
     def _folder(self, step: int) -> Path:
         return self.entry.path / f"checkpoint-{step}"
@@ -100,15 +98,9 @@ class TrainedSeries:
         return read_progress(self.entry.path, 0, self.training.checkpoint_every)[0]
 
     def pending(self) -> Pending | None:
-        done, training = self._reached(), self.training
-        if done >= training.steps:
-            return None
+        every, left = self.training.checkpoint_every, self.training.steps - self._reached()
         size = sum(weight.nbytes for weight in self.skeleton.parameters())
-        return Pending(
-            self.steps,
-            training.steps - done,
-            (training.steps - done) // training.checkpoint_every * size,
-        )
+        return Pending(self.steps, left, left // every * size) if left > 0 else None
 
     def _save(self, model: PreTrainedModel, step: int) -> None:
         unfinished = self.entry.path / f"tmp-checkpoint-{step}"
@@ -132,9 +124,8 @@ class TrainedSeries:
         )
         if done := self._reached():
             with quietly():
-                model.load_state_dict(
-                    GPTNeoXForCausalLM.from_pretrained(self._folder(done)).state_dict()
-                )
+                saved = GPTNeoXForCausalLM.from_pretrained(self._folder(done))
+            model.load_state_dict(saved.state_dict())
             restore_moments(self.entry.path, optimizer)
         else:
             start_afresh(self.entry.path)
@@ -153,12 +144,9 @@ class TrainedSeries:
             on_step()
 
     @functools.cached_property
-    def _series(self) -> Series:
-        return Series(
-            Found(self.name, {step: Folder(self._folder(step)) for step in self.steps}),
-            self.settings,
-            None,
-        )
+    def _series(self) -> CheckpointSeries:
+        snapshots = {step: Folder(self._folder(step)) for step in self.steps}
+        return CheckpointSeries(Snapshots(self.name, snapshots), self.settings, None)
 
     def checkpoints(self, progress: Progress) -> list[Checkpoint]:
         if self.pending():

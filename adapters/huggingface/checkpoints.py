@@ -19,17 +19,18 @@ from probekit.steps import (
 from probekit.store import Store
 
 from ..state_dicts import chosen
-from .cache import cached_commits, kept_listing
-from .hub import REFS, Unreachable, cached_revision, commits_by_name, listed_revision, one_revision
+from . import hub
 from .settings import HuggingFaceSettings
 from .snapshot import CONFIGS, Folder, Snapshot
 
 LISTING_THREADS = 4
 
 
-class Found(NamedTuple):
+class Snapshots(NamedTuple):
+    """A run's checkpoints, as they were found."""
+
     name: str
-    snapshots: Mapping[int, Snapshot]
+    by_step: Mapping[int, Snapshot]
     around: Snapshot | None = None
     """The folder that holds them, where a tokenizer may have been saved once for all."""
     notes: tuple[str, ...] = ()
@@ -37,11 +38,11 @@ class Found(NamedTuple):
     """False if there may be more, which could not be listed."""
 
 
-def lone(ref: str, revision: str | None = None) -> Snapshot:
+def single_snapshot(ref: str, revision: str | None = None) -> Snapshot:
     path = Path(ref).expanduser()
     if path.is_file():
         raise ProbekitError(f'"{ref}" is a file; name the folder that save_pretrained wrote')
-    return Folder(path) if path.is_dir() else one_revision(ref, revision or "main")
+    return Folder(path) if path.is_dir() else hub.one_revision(ref, revision or "main")
 
 
 def _no_match(names: Iterable[str], settings: HuggingFaceSettings) -> ProbekitError:
@@ -58,7 +59,7 @@ def _chosen_revisions(names: Collection[str], settings: HuggingFaceSettings) -> 
     return by_step and chosen(by_step, settings)
 
 
-def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
+def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Snapshots:
     name, top, latest = folder.resolve().name, Folder(folder), functools.cache(latest_training)
     for paths in find_checkpoints(
         folder, settings.pattern, with_files=False, left_out=lambda home: latest(home).left_out
@@ -66,7 +67,7 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
         found = {step: Folder(path) for step, path in chosen(paths, settings).items()}
         # DeepSpeed keeps its own state inside a checkpoint, in a folder like `global_step500`.
         if any(each.matching(CONFIGS) for each in found.values()) or not top.matching(CONFIGS):
-            return Found(name, found, top, latest(paths[min(paths)].parent).notes)
+            return Snapshots(name, found, top, latest(paths[min(paths)].parent).notes)
     if settings.pattern:
         inner = checkpoint_homes(folder)[-1].iterdir()
         raise _no_match((path.name for path in inner if path.is_dir()), settings)
@@ -79,52 +80,55 @@ def _in_folder(folder: Path, settings: HuggingFaceSettings) -> Found:
         raise ProbekitError(
             f'"{folder}" has no config.json, and no folders named like checkpoint-500; {hint}'
         )
-    return Found(name, {step_in(name) or 0: top}, notes=latest(folder).notes)
+    return Snapshots(name, {step_in(name) or 0: top}, notes=latest(folder).notes)
 
 
-def _unlisted(repo: str, settings: HuggingFaceSettings, error: Unreachable) -> Found:
+def _unlisted(repo: str, settings: HuggingFaceSettings, error: hub.Unreachable) -> Snapshots:
     """As the Hub last listed it, or else as far as the user's cache has it."""
     why = f"The Hub would not list the revisions of {repo}"
-    listed = kept_listing(repo, REFS)
-    commits = cached_commits(repo) if listed is None else listed
+    listed = hub.cached_listing(repo, hub.REFS)
+    commits = hub.cached_commits(repo) if listed is None else listed
     if (listed is not None or names_by_step(commits, settings.pattern)) and (
         steps := _chosen_revisions(commits, settings)
     ):
-        found = {step: cached_revision(repo, name, commits[name]) for step, name in steps.items()}
+        found = {n: hub.cached_revision(repo, name, commits[name]) for n, name in steps.items()}
         which = "in your Hugging Face cache" if listed is None else "that it last listed"
         note = f"{why}, so those {which} are read."
-        return Found(repo, found, notes=(note,), is_whole=listed is not None)
+        return Snapshots(repo, found, notes=(note,), is_whole=listed is not None)
     refusal = ProbekitError(
         f'the Hub would not list the revisions of "{repo}", and none is cached: '
         f"{cause_of(error.__cause__ or error)}"
     )
     if listed is None and (settings.pattern or settings.checkpoints != Selection()):
         raise refusal from error
-    main = one_revision(repo, "main")
+    main = hub.one_revision(repo, "main")
     if listed is not None:
-        return Found(repo, {0: main})
+        return Snapshots(repo, {0: main})
     if not (error.is_refusal or isinstance(main, Folder)):
         raise refusal from error
-    return Found(repo, {0: main}, notes=(f"{why}, so only main is read.",), is_whole=False)
+    return Snapshots(repo, {0: main}, notes=(f"{why}, so only main is read.",), is_whole=False)
 
 
-def _on_hub(repo: str, settings: HuggingFaceSettings, store: Store | None) -> Found:
+def _on_hub(repo: str, settings: HuggingFaceSettings, store: Store | None) -> Snapshots:
     if settings.revision is not None:
-        return Found(repo, {step_in(settings.revision) or 0: one_revision(repo, settings.revision)})
+        step = step_in(settings.revision) or 0
+        return Snapshots(repo, {step: hub.one_revision(repo, settings.revision)})
     try:
-        commits = commits_by_name(repo)
+        commits = hub.commits_by_name(repo)
         if not (steps := _chosen_revisions(commits, settings)):
-            return Found(repo, {0: one_revision(repo, "main")})
+            return Snapshots(repo, {0: hub.one_revision(repo, "main")})
         with ThreadPoolExecutor(LISTING_THREADS) as pool:
             revisions = pool.map(
-                lambda name: listed_revision(repo, name, commits[name], store), steps.values()
+                lambda name: hub.listed_revision(repo, name, commits[name], store), steps.values()
             )
-            return Found(repo, dict(zip(steps, revisions, strict=True)))
-    except Unreachable as error:
+            return Snapshots(repo, dict(zip(steps, revisions, strict=True)))
+    except hub.Unreachable as error:
         return _unlisted(repo, settings, error)
 
 
-def find_snapshots(ref: str, settings: HuggingFaceSettings, store: Store | None = None) -> Found:
+def find_snapshots(
+    ref: str, settings: HuggingFaceSettings, store: Store | None = None
+) -> Snapshots:
     """A lone checkpoint whose name has no step is step 0. A `store` keeps the Hub's listings."""
     path = Path(ref).expanduser()
     if path.is_file():
