@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from probekit.adapters.grokking.model import renamed
 from probekit.adapters.grokking.settings import GrokkingSettings
 from probekit.adapters.grokking.trainer import Trainer
-from probekit.adapters.grokking.weights import renamed
 
 from .plain import PlainTransformer
 from .timing import DEVICE, Comparison, timed

@@ -24,7 +24,7 @@ from .peer_sae_lens import sae_lens, standardised, unexplained
 
 
 def grokking(path, plan):
-    from probekit.adapters.grokking.encoder import GrokkingTransformer
+    from probekit.adapters.grokking.architectures import GrokkingTransformer
     from probekit.adapters.grokking.settings import Architecture
 
     model = GrokkingTransformer(97, Architecture()).to(plan["device"])

@@ -8,7 +8,7 @@ from probekit.hooks import Tap, read_sites
 from probekit.sae.moments import Moments
 from probekit.signals import effective_rank
 
-from .one_layer import OneLayerTransformer
+from .architectures import OneLayerTransformer
 from .tasks import Examples
 
 MOST_EXAMPLES = 2048

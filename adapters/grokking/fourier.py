@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .architectures import OneLayerTransformer
 from .circuit import last_neurons
 from .model import logits_of
-from .one_layer import OneLayerTransformer
 from .settings import Task
 from .tasks import Examples
 

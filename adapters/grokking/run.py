@@ -17,10 +17,9 @@ from probekit.store import Store, tensor_digest
 from ..resume import training_lock
 from ..state_dicts import checkpoints_of, files_by_step
 from . import signals, trainer
-from .model import EVALUATION_BATCH, Transformer, build, examples_of, score
+from .model import EVALUATION_BATCH, Transformer, build, examples_of, load_weights, score
 from .settings import GrokkingSettings, Task
 from .tasks import Examples
-from .weights import load_weights
 
 
 class GrokkingModel(Model):
@@ -48,9 +47,8 @@ class GrokkingModel(Model):
         def objective(tokens: Tensor, right: Tensor) -> Tensor:
             return log_odds(self.module(tokens), right.to(tokens.device))
 
-        for (tokens, mask), right in zip(
-            self._batches(inputs), answers.split(EVALUATION_BATCH), strict=True
-        ):
+        batches = zip(self._batches(inputs), answers.split(EVALUATION_BATCH), strict=True)
+        for (tokens, mask), right in batches:
             yield Batch(read_gradients(self._taps(sites), partial(objective, tokens, right)), mask)
 
     def attention(self, inputs: Inputs) -> Iterator[Tensor]:
@@ -109,21 +107,18 @@ class GrokkingRun(Run):
     def _shapes(self) -> dict[str, torch.Size]:
         """(positions, width) of each module whose output has rows, in the order of the pass."""
         others = ("pos_embed", "unembed", "hook_pattern")
-        modules = {n: m for n, m in self.skeleton.named_modules() if n and not n.endswith(others)}
+        containers = torch.nn.ModuleList | torch.nn.ParameterDict
         taps = {
-            n: Tap(m)
-            for n, m in modules.items()
-            if not isinstance(m, torch.nn.ModuleList | torch.nn.ParameterDict)
+            name: Tap(module)
+            for name, module in self.skeleton.named_modules()
+            if name and not name.endswith(others) and not isinstance(module, containers)
         }
         read = read_sites(taps, partial(self.skeleton, self.examples["all"].tokens[:1]))
         return {name: x.shape[1:] for name, x in read.items()}
 
     def sites(self) -> Mapping[str, int]:
-        return {
-            name: shape[1]
-            for name, shape in self._shapes.items()
-            if name in self.skeleton.hook_dict
-        }
+        hooked = self.skeleton.hook_dict
+        return {name: shape[1] for name, shape in self._shapes.items() if name in hooked}
 
     def module_paths(self) -> Sequence[str]:
         return list(self._shapes)
@@ -162,9 +157,8 @@ class GrokkingRun(Run):
         if self.pending():
             with training_lock(self.training, progress):
                 fit = trainer.Trainer(self.settings, self.training.path, self.device)
-                with progress.bar(
-                    f"Training, to step {fit.end:,} at most", max(0, fit.end - fit.step)
-                ) as bar:
+                title = f"Training, to step {fit.end:,} at most"
+                with progress.bar(title, max(0, fit.end - fit.step)) as bar:
                     fit.train(bar.advance)
         steps = self.files or self._chosen(self._trained()[1])
         return checkpoints_of({step: self._file(step) for step in steps})

@@ -10,9 +10,9 @@ from typing import Any
 from probekit.adapter import OwnSignal
 from probekit.stats.schema import HINDSIGHT_PROBE, SPECTRUM_PROBE
 
+from .architectures import OneLayerTransformer
 from .circuit import measure as measure_circuit
 from .fourier import OPERATIONS, Circuit, cyclic_order, frequency_norms, gini, key_frequencies
-from .one_layer import OneLayerTransformer
 from .settings import GrokkingSettings
 
 VERSION = 1

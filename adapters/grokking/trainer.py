@@ -19,14 +19,12 @@ from probekit.execution.device import Replay
 from probekit.files import write_atomically
 
 from ..resume import read_progress, restore_moments, save_progress, start_afresh
-from .encoder import GrokkingTransformer
+from .architectures import GrokkingTransformer, OneLayerTransformer
 from .kernels.encoder_gradient import MAX_LAYERS, FastGradient
 from .kernels.one_layer_steps import FastSteps
-from .model import Transformer, build, examples_of, score
-from .one_layer import OneLayerTransformer
+from .model import DESIGN_KEY, Transformer, build, examples_of, score
 from .settings import GrokkingSettings, Stop, Training
 from .tasks import Examples
-from .weights import DESIGN_KEY
 
 VERSION = 1
 STEPS_AT_ONCE = 50

@@ -4,12 +4,12 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from probekit.adapters.grokking.encoder import GrokkingTransformer
+from probekit.adapters.grokking.architectures import GrokkingTransformer
+from probekit.adapters.grokking.model import renamed
 from probekit.adapters.grokking.run import GrokkingRun
 from probekit.adapters.grokking.settings import Architecture, GrokkingSettings, Stop, Task, Training
 from probekit.adapters.grokking.tasks import split
 from probekit.adapters.grokking.trainer import Trainer, gradient_of, last_step
-from probekit.adapters.grokking.weights import renamed
 
 from benchmarks.plain import PlainTransformer
 from probekit import ProbekitError

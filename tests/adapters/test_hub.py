@@ -242,7 +242,7 @@ def test_a_clusters_tasks_share_one_listing_of_each_revision(hub, tmp_path):
     settings, store = HuggingFaceSettings(ref=REPO), Store(tmp_path / "store")
 
     def hashes(store):
-        found = find_snapshots(REPO, settings, store).snapshots
+        found = find_snapshots(REPO, settings, store).by_step
         return {step: WeightFiles(snapshot).hash for step, snapshot in found.items()}
 
     expected = hashes(None)

@@ -20,7 +20,7 @@ from torch import Tensor
 from probekit.execution.cores import Cores, spans
 from probekit.kernels import Floats, Ints
 
-from ..encoder import POSITIONS, Attention, GrokkingTransformer
+from ..architectures import POSITIONS, EncoderAttention, GrokkingTransformer
 from ..tasks import Examples
 from . import operations as ops
 
@@ -126,8 +126,8 @@ class _Shard:
             return parts.swapaxes(0, 1).reshape(-1, width)
 
         query = by_head((last @ w_query.reshape(width, width).T + b_query) * scale)
-        probes = query @ w_key
-        mixed, pattern = ops.last_attention(probes, x)
+        folded = query @ w_key
+        mixed, pattern = ops.last_attention(folded, x)
         attended = joined(mixed @ w_value.mT) + b_value
         output = self._linear(attended, f"{name}.out")
         output += last
@@ -135,9 +135,9 @@ class _Shard:
         def backward(grad: Floats) -> Floats:
             value_grad = self._linear_backward(grad, attended, f"{name}.out")
             mixed_grad = by_head(value_grad) @ w_value
-            probes_grad, x_grad = ops.last_attention_backward(mixed_grad, probes, x, pattern)
-            query_grad = joined(probes_grad @ w_key.mT) * scale
-            parts = query_grad.T @ last, query.mT @ probes_grad, by_head(value_grad).mT @ mixed
+            folded_grad, x_grad = ops.last_attention_backward(mixed_grad, folded, x, pattern)
+            query_grad = joined(folded_grad @ w_key.mT) * scale
+            parts = query_grad.T @ last, query.mT @ folded_grad, by_head(value_grad).mT @ mixed
             self.grads[f"{name}.qkv.weight"] = np.vstack([g.reshape(width, width) for g in parts])
             biases = query_grad.sum(0), np.zeros(width, np.float32), value_grad.sum(0)
             self.grads[f"{name}.qkv.bias"] = np.concatenate(biases)
@@ -165,7 +165,7 @@ class FastGradient:
         self.parameters: dict[str, Tensor] = dict(model.named_parameters())
 
     def _tables(self) -> dict[str, Tensor]:
-        attention = cast(Attention, self.model.blocks[0].attn)
+        attention = cast(EncoderAttention, self.model.blocks[0].attn)
         x = self.model.embed(self.tokens) + self.model.pos_embed(self.positions)
         q, k, v = attention.qkv(x).unflatten(-1, (3, attention.heads, -1)).permute(1, 2, 0, 3)
         scores = (q * q.shape[-1] ** -0.5 @ k.mT).permute(1, 2, 0)

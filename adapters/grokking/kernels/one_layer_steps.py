@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from probekit.kernels import Floats, Ints, kernel
 from probekit.kernels.adamw import Betas, adamw, terms_at, terms_in
 
-from ..one_layer import OneLayerTransformer
+from ..architectures import OneLayerTransformer
 from ..tasks import Examples
 from .operations import loss_gradient
 

@@ -229,21 +229,24 @@ def _mixtures(weights: Floats, x: Floats) -> Floats:
 
 
 @kernel
-def last_attention(probes: Floats, x: Floats) -> tuple[Floats, Floats]:
-    """Each head's mixture of the raw positions `x`, scored against `probes`; and the pattern."""
-    pattern = _dots(probes, x)
+def last_attention(folded: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """Each head's mixture of the raw positions `x`, and the pattern.
+
+    `folded` is each head's query times its key weights.
+    """
+    pattern = _dots(folded, x)
     _softmax_rows(pattern)
     return _mixtures(pattern, x), pattern
 
 
 @kernel
 def last_attention_backward(
-    grad: Floats, probes: Floats, x: Floats, pattern: Floats
+    grad: Floats, folded: Floats, x: Floats, pattern: Floats
 ) -> tuple[Floats, Floats]:
-    """The gradients of `probes` and of `x`."""
+    """The gradients of `folded` and of `x`."""
     scores_grad = _dots(grad, x)
     _softmax_backward(pattern, scores_grad)
-    heads, count, width = probes.shape
+    heads, count, width = folded.shape
     x_grad = np.zeros_like(x)
     for n in range(count):
         for head in range(heads):
@@ -253,5 +256,5 @@ def last_attention_backward(
                     scores_grad[head * count + n, key],
                 )
                 for i in range(width):
-                    x_grad[n, key, i] += as_value * grad[head, n, i] + as_key * probes[head, n, i]
+                    x_grad[n, key, i] += as_value * grad[head, n, i] + as_key * folded[head, n, i]
     return _mixtures(scores_grad, x), x_grad
