@@ -34,7 +34,8 @@ def _findings(folder: Path, record: dict[str, Any]) -> Findings:
         Analysis, given | {"capability": capability, "kind": summary.get("kind")}, RECORD_FILE
     )
     faults = [LeftOut(**fault) for fault in summary.get("faults", [])]
-    metrics = replace(read_curves(folder / TABLE), faults=faults, notes=summary.get("notes", []))
+    notes, untested = summary.get("notes", []), summary.get("untested", {})
+    metrics = replace(read_curves(folder / TABLE), faults=faults, notes=notes, untested=untested)
     return find(metrics, settings)
 
 

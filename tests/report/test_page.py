@@ -199,6 +199,14 @@ def test_report_draws_the_same_page_again_and_can_leave_the_text_out(opened, lan
         probekit.redraw(folder)
 
 
+def test_a_redrawn_analysis_warns_of_the_logs_columns_and_not_of_our_own(tmp_path):
+    log = pd.DataFrame({"step": range(20), "acc": [0.1] * 10 + [0.9] * 10, "unused": np.nan})
+    probekit.analyze(log, "acc", out=tmp_path)
+    before = (tmp_path / "report.html").read_bytes()
+    assert b"(it is empty): unused." in before
+    assert probekit.redraw(tmp_path).read_bytes() == before
+
+
 def test_forecasts_are_drawn_against_what_happened_and_fit_a_phone(opened, tmp_path):
     first, second = (
         as_table(simulate_study(np.random.default_rng(s), 20, 30, precursor=0.99, count=0))
