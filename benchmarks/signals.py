@@ -5,18 +5,19 @@ python -m benchmarks.signals RECIPE [--model REF] [--out DIR]
 It reuses the recipe's output folder, so run the recipe first.
 """
 
+from functools import partial
+
 import click
 import torch
 
 from probekit.config.recipe import load_recipe
 from probekit.execution.progress import Progress
-from probekit.measure.jobs import plan_work
-from probekit.measure.opening import open_run
-from probekit.measure.probing import features_of
-from probekit.measure.visits import plan_visits
+from probekit.stages.probes import plan_probe
+from probekit.stages.resolve import recipe_device, resolve_run
+from probekit.stages.graphs import encode, feature_graph
+from probekit.stages.capture import plan_checkpoints
 from probekit.sae.moments import Moments
 from probekit.sae.training import train
-from probekit.signals import SIGNALS, measure_of
 from probekit.signals.features import Neighbours
 from probekit.store import Store
 
@@ -31,36 +32,32 @@ def main(recipe, model, out):
     torch.set_num_threads(1)
     loaded = load_recipe(recipe, model)
     store = Store(loaded.folder(out) / "store")
-    opened = open_run(loaded, loaded.runs[0], store)
-    run, placement, device = opened.run, opened.placement, opened.device
-    visits = plan_visits(placement, run, run.checkpoints(Progress(quiet=True)), store)
-    name, placed = next(iter(placement.probes.items()))
-    jobs = [job for job in plan_work(name, placed, visits, store).jobs if not job.is_gaussian]
-    seeds = len(placed.probe.seeds)
+    device = recipe_device(loaded)
+    resolved = resolve_run(loaded, loaded.runs[0], store, device)
+    run, (name, probe) = resolved.run, next(iter(resolved.probes.items()))
+    plans = plan_checkpoints(resolved, run.checkpoints(Progress(quiet=True)))
+    jobs = [job for job in plan_probe(resolved, name, plans.values()).jobs if not job.is_gaussian]
+    seeds = len(probe.settings.seeds)
     middle = len(jobs) // seeds // 3 * seeds
     job, before, beside = jobs[middle], jobs[middle + 1 - seeds], jobs[middle + 1]
-    x, visit = job.samples.read().train, next(v for v in visits if v.checkpoint.step == job.step)
-    loaded_model = run.load(visit.checkpoint)
-    work = {"one SAE": lambda: train(x, job.probe.sae, 0, device)}
-    work |= {
-        str(each.key[0]): lambda each=each: each.measure(loaded_model)
-        for each in visit.readings.values()
-    }
-    for name in placed.signals:
-        measure = measure_of(name)
-        if SIGNALS[name].reads == "samples":
-            work[name] = lambda measure=measure: measure(
-                Moments(x), Moments(before.samples.read().train)
-            )
-        else:
-            # Codes and graphs are rebuilt each time here, though a run's signals share them.
-            work[name] = lambda measure=measure: measure(
-                features_of(job, device),
-                Neighbours(features_of(before, device), features_of(beside, device)),
-            )
+    x, plan = job.samples.read().train, plans[job.step]
+    loaded_model = run.load(plan.checkpoint)
+
+    def measure(signal):
+        if signal.reads == "model":
+            return signal.measure(loaded_model, plan.context)
+        if signal.reads == "samples":
+            return signal.measure(Moments(x), Moments(before.samples.read().train))
+        # Codes and graphs are rebuilt each time here, though a run's signals share them.
+        read = feature_graph if signal.reads == "graph" else encode
+        others = (read(each, device) if signal.compares else None for each in (before, beside))
+        return signal.measure(read(job, device), Neighbours(*others))
+
+    work = {"one SAE": lambda: train(x, job.settings.sae, 0, device)}
+    work |= {s.name: partial(measure, s) for s in (*plan.signals.values(), *probe.signals)}
     if "task_graph" in work:
-        site, inputs = placed.capture.site, run.inputs(placed.probe.inputs)
-        rows = -(-placed.probe.needed // (inputs.mask.shape[1] - (inputs.mask.shape[1] > 1)))
+        site, inputs = probe.capture.site, run.inputs(probe.settings.inputs)
+        rows = -(-probe.settings.needed // (inputs.mask.shape[1] - (inputs.mask.shape[1] > 1)))
         some = (
             inputs if inputs.mask.shape[1] == 1 else type(inputs)(*(part[:rows] for part in inputs))
         )

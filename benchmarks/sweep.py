@@ -19,7 +19,7 @@ import torch
 import probekit
 from probekit.config.recipe import load_recipe
 from probekit.execution.progress import Progress
-from probekit.measure.opening import open_run
+from probekit.stages.resolve import recipe_device, resolve_run
 from probekit.sae.quality import unexplained_variance
 from probekit.store import Store
 
@@ -73,7 +73,7 @@ SWEEPS = {
 
 def opened(recipe):
     loaded = load_recipe(recipe)
-    return open_run(loaded, loaded.runs[0], TRAINED).run
+    return resolve_run(loaded, loaded.runs[0], TRAINED, recipe_device(loaded)).run
 
 
 def plan_of(kind, sweep, folder):

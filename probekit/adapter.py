@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import torch
 
     from probekit.execution.progress import Progress
+    from probekit.signals import Signal
     from probekit.store import Store
 
 GROUP = "probekit.adapters"
@@ -87,18 +88,6 @@ class Model(Protocol):
         raise ProbekitError("this model gives no attention patterns")
 
 
-class OwnSignal(NamedTuple):
-    """A signal that only one adapter can measure."""
-
-    measure: Callable[[Any], dict[str, float]]
-    """Takes that adapter's `Model`."""
-    key: object
-    """Plain values for all but the checkpoint that decides it, such as its name and version."""
-    probe: str = PLAIN_PROBE
-    """`hindsight` if it uses a later checkpoint, which keeps it out of all tests."""
-    last_only: bool = False
-
-
 class Run(Protocol):
     """An ordered series of checkpoints. Only `checkpoints` and `load` may take long.
 
@@ -106,11 +95,14 @@ class Run(Protocol):
     """
 
     name: str
+    reads_text: bool = False
+    """Whether its inputs are the tokens of text, which `tokenizer` can decode."""
     has_sinks: bool = False
-    """Whether some tokens are attention sinks, as in a language model."""
+    """Whether the first token, and some others, may be attention sinks."""
     offers: Collection[str] = ()
-    """Of `attention`, `gradients`, and `repeats`: inputs of random tokens that are said twice."""
-    own_signals: Collection[str] = ()
+    """Of `attention`, `gradients`, and `repeats`: inputs of random tokens that repeat."""
+    signals: Sequence["Signal"] = ()
+    """Those that only this adapter can measure."""
     notes: Sequence[str] = ()
     """What the user should know about how the run was read."""
     is_whole: bool = True
@@ -158,10 +150,6 @@ class Run(Protocol):
 
     def checkpoints(self, progress: "Progress") -> Sequence[Checkpoint]:
         """By step. Trains first, if it must, but downloads no weights."""
-
-    def own_signal(self, name: str, checkpoints: Sequence[Checkpoint]) -> Sequence[OwnSignal]:
-        """What one of `own_signals` measures. Loads nothing yet."""
-        return ()
 
     def fetching(self, checkpoints: Sequence[Checkpoint]) -> AbstractContextManager[object]:
         """Inside, these will be loaded in this order, so their files can be fetched ahead."""

@@ -99,7 +99,7 @@ def run(
     **cluster: Any,
 ) -> None:
     """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
-    from probekit.cluster.settings import cluster_settings
+    from probekit.execution.ray import cluster_settings
     from probekit.config.recipe import load_recipe
     from probekit.execution.freshness import receipt_in
 

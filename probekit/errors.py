@@ -3,7 +3,7 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 MOST_LISTED = 12
@@ -15,6 +15,11 @@ class ProbekitError(Exception):
 
 class Fault(ProbekitError):
     """One checkpoint is unusable. A run names it, leaves it out and goes on."""
+
+
+def no_usable_checkpoint(run: str, faults: Mapping[int, str]) -> Fault:
+    lines = [f"  step {step:,}: {faults[step]}" for step in sorted(faults)[:MOST_LISTED]]
+    return Fault("\n".join([f"{run} has no usable checkpoint:", *lines]))
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -1,91 +1,129 @@
-"""The main path, from a recipe to a result.
+"""The main path, from a recipe to a result. `measure_run` calls each stage in turn.
 
-recipe -> runs -> checkpoints -> samples -> SAE (x seeds) -> graph -> metrics -> one table
-                       +-> capabilities and other signals ---------------------------^
-one table -> statistics -> report
+resolve -> checkpoints -> capture -> screening -> SAEs -> graphs -> signals -> table
+table -> statistics -> report
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import joblib
-import pandas as pd
 import torch
 
-from probekit.cluster.pool import Cluster, joined
-from probekit.cluster.settings import ClusterSettings, cluster_settings
 from probekit.config.recipe import Recipe, RunSpec, load_recipe
 from probekit.errors import Fault, ProbekitError, at
+from probekit.execution.cores import CPU
 from probekit.execution.device import choose_device
+from probekit.execution.executor import Executor, ProcessPool
 from probekit.execution.progress import Progress
+from probekit.execution.ray import ClusterSettings, cluster_settings, join_cluster
 from probekit.files import PathLike
 from probekit.forecast.held_out import fit_and_score
-from probekit.measure.measuring import Measured, measure_run
-from probekit.measure.opening import open_run
-from probekit.measure.probing import SaeIndex
-from probekit.report.record import record_of
+from probekit.report.record import recipe_record, run_record
 from probekit.results import Evaluation, RunResult, check_folder_for
+from probekit.stages.capture import capture_checkpoints
+from probekit.stages.checkpoints import list_checkpoints
+from probekit.stages.graph_timeline import graph_timelines
+from probekit.stages.graphs import SaeIndex, measure_graphs
+from probekit.stages.probes import SaeJob, plan_probes
+from probekit.stages.resolve import recipe_device, resolve_run
+from probekit.stages.saes import train_saes
+from probekit.stages.screening import screen_checkpoints
+from probekit.stages.signals import measure_signals
+from probekit.stages.table import join_tables, tabulate
 from probekit.stats.findings import find
 from probekit.stats.table import MetricsTable
-from probekit.store import Store
+from probekit.store import Entry, Store
 
 
-def _measure_member(
-    recipe: Recipe, member: RunSpec, store: Store, is_first: bool, cluster: Cluster | None = None
-) -> Measured | Fault:
+@dataclass(frozen=True)
+class MeasuredRun:
+    name: str
+    metrics: MetricsTable
+    jobs: dict[str, list[SaeJob]]
+    timelines: dict[str, dict[str, Any]]
+    """Both by probe."""
+    record: dict[str, Any]
+    sketches: dict[int, Entry]
+    """By the step of each sound checkpoint."""
+    is_stamped: bool
+    """Whether its adapter's stamp covers all that it read."""
+
+
+def measure_run(
+    recipe: Recipe, spec: RunSpec, store: Store, executor: Executor, with_timelines: bool = False
+) -> MeasuredRun:
+    """Each stage needs all of the one before: a sink at any checkpoint is left out at every one,
+    and some signals compare a checkpoint with its neighbour."""
+    resolved = resolve_run(recipe, spec, store, executor.device)
+    checkpoints = list_checkpoints(resolved, executor)
+    captured = capture_checkpoints(resolved, checkpoints, executor)
+    screened = screen_checkpoints(resolved, captured)
+    probes = plan_probes(resolved, screened.sound, executor.progress)
+    jobs = [job for probe in probes.values() for job in probe.jobs]
+    train_saes(resolved, jobs, executor)
+    rows = measure_graphs(jobs, executor)
+    rows += measure_signals(resolved, jobs, executor)
+    return MeasuredRun(
+        resolved.name,
+        tabulate(resolved, captured, screened, probes, rows),
+        {name: probe.jobs for name, probe in probes.items()},
+        graph_timelines(resolved, probes, executor.device) if with_timelines else {},
+        run_record(resolved, [plan.checkpoint for plan in screened.sound]),
+        {plan.step: plan.sketch for plan in screened.sound},
+        resolved.run.is_stamped,
+    )
+
+
+def _measure_runs(
+    recipe: Recipe, store: Store, first: str | None, specs: Sequence[RunSpec], executor: Executor
+) -> Iterator[MeasuredRun | Fault]:
     """In a study, a run with nothing usable is named and the rest go on."""
-    with at(f'run "{member.name}"'):
-        try:
-            return measure_run(recipe, member, store, Progress(quiet=True), is_first, cluster)
-        except Fault as fault:
-            return fault
-
-
-def _measure_study(
-    recipe: Recipe, store: Store, device: torch.device, cluster: Cluster | None
-) -> Iterator[Measured | Fault]:
-    """A model that we train is small, so each core takes a run. The user's own may be large."""
-    members = recipe.runs
-    are_small = all(member.model.ref is None for member in members)
-    if are_small:
-        for member in {member.config: member for member in members}.values():
-            open_run(recipe.on(str(device)), member, store)
-    by_run = cluster and (are_small or len(members) >= cluster.slots)
-    shared = recipe.on(cluster.device if cluster and by_run else str(device))
-    calls = [(shared, member, store, member is members[0]) for member in members]
-    if cluster and by_run:
-        yield from cluster.map(_measure_member, calls)
-    elif are_small and device.type == "cpu":
-        workers = min(torch.get_num_threads(), len(members))
-        with joblib.parallel_config("loky", inner_max_num_threads=1):
-            parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
-            yield from parallel(joblib.delayed(_measure_member)(*call) for call in calls)
-    else:
-        yield from (_measure_member(*call, cluster) for call in calls)
-
-
-def _measure(
-    recipe: Recipe, store: Store, device: torch.device, progress: Progress, cluster: Cluster | None
-) -> list[Measured | Fault]:
-    if recipe.settings.study is None:
-        here = recipe.on(str(device))
-        return [measure_run(here, recipe.runs[0], store, progress, True, cluster)]
-    found = []
-    with progress.bar(f"Study of {len(recipe.runs):,} runs", len(recipe.runs)) as bar:
-        for each in _measure_study(recipe, store, device, cluster):
-            found.append(each)
+    with executor.progress.bar(f"Study of {len(specs):,} runs", len(specs)) as bar:
+        for spec in specs:
+            with at(f'run "{spec.name}"'):
+                try:
+                    yield measure_run(recipe, spec, store, executor.quietly(), spec.name == first)
+                except Fault as fault:
+                    yield fault
             bar.advance()
-    return found
 
 
-def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
+def measure_study(recipe: Recipe, store: Store, executor: Executor) -> list[MeasuredRun | Fault]:
+    """Each worker takes whole runs, unless they are the user's own and too few to go round."""
+    specs = recipe.runs
+    task = partial(_measure_runs, recipe.without_runs(), store, specs[0].name)
+    if recipe.has_given_runs and len(specs) < executor.slots:
+        return list(task(specs, executor))
+    # A mistake in the last configuration shouldn't wait for all the others' training.
+    for spec in {spec.config: spec for spec in specs if not spec.is_given}.values():
+        resolve_run(recipe, spec, store, executor.device)
+    return list(executor.map(task, specs, f"Study of {len(specs):,} runs", most=1))
+
+
+@contextmanager
+def _executor(
+    recipe: Recipe, store: Store, progress: Progress, ray: ClusterSettings | None
+) -> Iterator[Executor]:
+    if ray:
+        # A cluster's GPUs are all left to its tasks.
+        with join_cluster(ray, store, recipe.settings.device) as cluster:
+            yield Executor(CPU, progress, cluster)
+        return
+    device, processes = recipe_device(recipe), min(torch.get_num_threads(), len(recipe.runs))
+    # A model that we train is small, so each core can take a run. The user's own may be large.
+    is_pooled = processes > 1 and device.type == "cpu" and not recipe.has_given_runs
+    yield Executor(device, progress, ProcessPool(processes) if is_pooled else None)
+
+
+def _check_spacing(recipe: Recipe, runs: list[MeasuredRun]) -> None:
     """If runs stop when they emerge, checkpoints spaced by a run's length give its event away."""
     selections = [probe.checkpoints for probe in recipe.settings.probes.values()]
-    selections += [member.model.checkpoints for member in recipe.runs]
-    ends = {(each.metrics.configs[each.name], max(each.record["weights_sha256"])) for each in runs}
+    selections += [spec.model.checkpoints for spec in recipe.runs]
+    ends = {(each.metrics.configs[each.name], max(each.sketches)) for each in runs}
     if any(s.count or s.at_least for s in selections) and len(ends) > len(dict(ends)):
         raise ProbekitError(
             f"{recipe.source}: these runs end at different steps, so `count` and `at_least` would "
@@ -94,50 +132,35 @@ def _check_spacing(recipe: Recipe, runs: list[Measured]) -> None:
         )
 
 
-def _joined(runs: list[Measured], failed: list[Fault]) -> MetricsTable:
-    parts = [each.metrics for each in runs]
-    notes = [note for part in parts for note in part.notes] + [f"Left out: {f}" for f in failed]
-    return MetricsTable(
-        pd.concat([part.table for part in parts], ignore_index=True),
-        {run: config for part in parts for run, config in part.configs.items()},
-        {name: kind for part in parts for name, kind in part.kinds.items()},
-        [fault for part in parts for fault in part.faults],
-        list(dict.fromkeys(notes)),
-        {name: why for part in parts for name, why in part.untested.items()},
-        {name: error for part in parts for name, error in part.standard_errors.items()},
-    )
-
-
 def run_recipe(
     recipe: Recipe, out: Path, progress: Progress, ray: ClusterSettings | None = None
 ) -> RunResult:
     check_folder_for(recipe, out)
-    store, stamp = Store(out / "store", is_shared=ray is not None), recipe.stamp(out)
-    with at(recipe.source):
-        # A cluster's GPUs are all left to its tasks.
-        device = choose_device("cpu" if ray else recipe.settings.device)
-    with joined(ray, store, recipe.settings.device) if ray else nullcontext() as cluster:
-        found = _measure(recipe, store, device, progress, cluster)
-    runs = [each for each in found if isinstance(each, Measured)]
-    failed = [each for each in found if isinstance(each, Fault)]
+    settings, stamp = recipe.settings, recipe.stamp(out)
+    store = Store(out / "store", is_shared=ray is not None)
+    with _executor(recipe, store, progress, ray) as executor:
+        if settings.study:
+            measured = measure_study(recipe, store, executor)
+        else:
+            measured = [measure_run(recipe, recipe.runs[0], store, executor, with_timelines=True)]
+    runs = [each for each in measured if isinstance(each, MeasuredRun)]
+    failed = [each for each in measured if isinstance(each, Fault)]
     if not runs:
         raise failed[0]
     _check_spacing(recipe, runs)
-    findings = find(_joined(runs, failed), recipe.settings.analysis)
-    result = RunResult(
-        findings,
-        out,
-        SaeIndex({each.name: each.jobs for each in runs}, device),
-        runs[0].stories,
-        recipe.settings.examples,
-    )
-    if (wanted := recipe.settings.forecast) is not None:
+
+    findings = find(join_tables([each.metrics for each in runs], failed), settings.analysis)
+    saes = SaeIndex({each.name: each.jobs for each in runs}, executor.device)
+    result = RunResult(findings, out, saes, runs[0].timelines, settings.examples)
+    if settings.forecast is not None:
         progress.say("Fitting and scoring forecasters.")
-        forecaster, scores = fit_and_score(findings.metrics, recipe.settings.analysis, wanted)
+        forecaster, scores = fit_and_score(findings.metrics, settings.analysis, settings.forecast)
         result = replace(result, forecaster=forecaster, forecast=Evaluation(scores, out))
+
+    device = (executor.workers or executor).device
+    record = recipe_record(recipe, {each.name: each.record for each in runs}, str(device))
     # A fault may pass, so a run that met one is looked at afresh each time.
     is_final = not (failed or findings.metrics.faults) and all(each.is_stamped for each in runs)
-    record = record_of(recipe, runs, cluster.device if cluster else device)
     result.write(record, stamp if is_final else None)
     return result
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from probekit.forecast import Forecaster
     from probekit.forecast.scoring import Scores
     from probekit.graph.model import Graph
-    from probekit.measure.probing import SaeIndex
+    from probekit.stages.graphs import SaeIndex
     from probekit.sae.model import Autoencoder
 
 TABLES = ("metrics", "leadlag", "signals", "runs")

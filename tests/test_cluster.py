@@ -18,9 +18,9 @@ from ray.cluster_utils import Cluster
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.cluster.connection import on_loopback
-from probekit.cluster.pool import joined
-from probekit.cluster.settings import ClusterSettings
+from probekit.execution.ray import on_loopback
+from probekit.execution.ray import join_cluster
+from probekit.execution.ray import ClusterSettings
 from probekit.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -45,7 +45,7 @@ def is_loopback(address):
 def test_a_cluster_that_we_start_stays_on_loopback_and_ends_with_the_run(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     before = set(psutil.Process().children(recursive=True))
-    with joined(ClusterSettings(ray="local"), Store(tmp_path), "cpu") as cluster:
+    with join_cluster(ClusterSettings(ray="local"), Store(tmp_path), "cpu") as cluster:
         answers = cluster.map(lambda: os.environ["RAY_USAGE_STATS_ENABLED"], [()])
         assert list(answers) == ["0"]
         started = set(psutil.Process().children(recursive=True)) - before
@@ -162,7 +162,7 @@ class TestOnTwoNodes:
 
     def test_each_task_asks_for_what_it_needs(self, address, tmp_path):
         def asking(device, **settings):
-            return joined(ClusterSettings(ray="auto", **settings), Store(tmp_path), device)
+            return join_cluster(ClusterSettings(ray="auto", **settings), Store(tmp_path), device)
 
         def assigned():
             return ray.get_runtime_context().get_assigned_resources()

@@ -127,6 +127,13 @@ def test_events_see_every_checkpoint_whatever_the_probes_choose(tiny_recipe, fol
     assert "asks for 9 checkpoints, but the run has only 6" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_probes_that_share_their_samples_keep_their_own_checkpoints(tiny_recipe, folder):
+    change = {"probes.last": tiny_recipe["probes"]["sparse"] | {"checkpoints": [60]}}
+    table = probekit.run(tiny_recipe, out=folder, overrides=change, progress=False).metrics
+    assert table.groupby("probe")["step"].nunique()[["sparse", "last"]].tolist() == [6, 1]
+
+
 def test_empty_graphs_are_missing_values(tiny_recipe, folder):
     change = {"probes.paper.graph.rule.threshold": 1, "probes.sparse": None}
     result = probekit.run(tiny_recipe, out=folder, overrides=change, progress=False)

@@ -5,8 +5,8 @@ import torch
 from probekit import ProbekitError
 from probekit.adapter import Batch
 from probekit.config.probe import Capture, Sampling
-from probekit.measure.gaussian import write_gaussian_twin
-from probekit.measure.samples import Samples, capture_samples, pool, read_samples
+from probekit.stages.probes import write_gaussian_twin
+from probekit.stages.samples import Samples, capture_samples, pool, read_samples
 from probekit.store import Entry
 
 

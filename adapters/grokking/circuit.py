@@ -6,7 +6,7 @@ from torch import Tensor
 
 from probekit.hooks import Tap, read_sites
 from probekit.sae.moments import Moments
-from probekit.signals import effective_rank
+from probekit.signals.activations import effective_rank
 
 from .architectures import OneLayerTransformer
 from .tasks import Examples
@@ -41,7 +41,7 @@ def measure(model: OneLayerTransformer, examples: dict[str, Examples]) -> dict[s
     neurons = last_neurons(model, tokens)
     maps = {"embed": model.embedding, "neuron_logit": model.neuron_logit_map}
     ranks = {
-        name: effective_rank.measure(Moments(each.detach().cpu()), None)
+        name: effective_rank(Moments(each.detach().cpu()))
         for name, each in maps.items()
     }
     train, test = (_gradient(model, examples[name]) for name in ("train", "test"))

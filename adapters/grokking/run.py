@@ -16,7 +16,8 @@ from probekit.store import Store, tensor_digest
 
 from ..resume import training_lock
 from ..state_dicts import checkpoints_of, files_by_step
-from . import signals, trainer
+from . import trainer
+from .signals import signals_for
 from .model import EVALUATION_BATCH, Transformer, build, examples_of, load_weights, score
 from .settings import GrokkingSettings, Task
 from .tasks import Examples
@@ -69,7 +70,7 @@ class GrokkingRun(Run):
     def __init__(self, settings: GrokkingSettings, store: Store, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.examples, self.skeleton = examples_of(settings), build(settings)
-        self.own_signals = signals.names_for(settings)
+        self.signals = signals_for(settings)
         trajectory = settings.task, settings.architecture, settings.training
         self.training = store.entry("training", trainer.VERSION, *trajectory)
         self.files: dict[int, Path] = {}
@@ -165,13 +166,6 @@ class GrokkingRun(Run):
 
     def _file(self, step: int) -> Path:
         return self.files.get(step) or trainer.checkpoint_path(self.training.path, step)
-
-    def own_signal(self, name: str, checkpoints: Sequence[Checkpoint]) -> Sequence[OwnSignal]:
-        def final() -> GrokkingModel:
-            with at(f"the final checkpoint, which {name} needs"):
-                return self.load(checkpoints[-1])
-
-        return signals.own_signals(name, final, checkpoints[-1].weights_hash)
 
     def load(self, checkpoint: Checkpoint) -> GrokkingModel:
         module = build(self.settings)

@@ -23,7 +23,7 @@ from .trainer import TrainedSeries
 
 
 class HuggingFaceRun(Run):
-    has_sinks = True
+    reads_text = has_sinks = True
 
     def __init__(self, settings: HuggingFaceSettings, store: Store, device: torch.device) -> None:
         self.settings, self.device = settings, device

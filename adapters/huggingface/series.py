@@ -14,9 +14,8 @@ from typing import Any, TypeVar
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from probekit.adapter import Checkpoint, Pending
-from probekit.errors import Fault, ProbekitError, at
+from probekit.errors import Fault, ProbekitError, at, no_usable_checkpoint
 from probekit.execution.progress import Progress
-from probekit.measure.faults import listed_faults
 from probekit.store import digest
 
 from ..language.tokenizer import load_tokenizer
@@ -111,7 +110,7 @@ class CheckpointSeries:
                 except Fault as fault:
                     self.faults[step] = str(fault)
         if not parts:
-            raise Fault(listed_faults(self.name, self.faults))
+            raise no_usable_checkpoint(self.name, self.faults)
         return parts
 
     def _spec(self, snapshot: Snapshot) -> ModelSpec:

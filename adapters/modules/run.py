@@ -61,7 +61,7 @@ class ModuleRun(Run):
             self.config = bridge.read_config(settings)
         module = self._build()
         self.data = _read_data(settings.data) if settings.data else None
-        self.has_sinks = self.data is None
+        self.reads_text = self.has_sinks = self.data is None
         self._cfg = getattr(module, "cfg", getattr(module, "config", None))
         example = self.data[0][:1] if self.data else torch.zeros(1, TRIAL_TOKENS, dtype=torch.long)
         with at("model.data" if self.data else "with no model.data, the model must read tokens"):

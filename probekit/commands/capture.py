@@ -9,7 +9,7 @@ from probekit.adapter import adapter_names, find_adapter
 from probekit.config.probe import Pooling
 from probekit.errors import ProbekitError, suggestion
 from probekit.execution.device import choose_device
-from probekit.measure.samples import pool
+from probekit.stages.samples import pool
 
 
 def capture(

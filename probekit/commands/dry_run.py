@@ -9,9 +9,9 @@ from rich.filesize import decimal
 from probekit.adapter import Checkpoint
 from probekit.config.recipe import Recipe
 from probekit.execution.progress import Progress
-from probekit.measure.jobs import plan_work
-from probekit.measure.opening import Opened, open_run
-from probekit.measure.visits import plan_visits
+from probekit.stages.probes import plan_probe
+from probekit.stages.resolve import ResolvedRun, recipe_device, resolve_run
+from probekit.stages.capture import plan_checkpoints
 from probekit.results import check_folder_for
 from probekit.sae.settings import Pretrained
 from probekit.store import Entry, Store
@@ -52,8 +52,8 @@ class Estimate:
         return "\n".join([*lines, *dict.fromkeys(self.remarks)])
 
 
-def _add(ahead: Estimate, opened: Opened, store: Store) -> None:
-    run = opened.run
+def _add(ahead: Estimate, resolved: ResolvedRun) -> None:
+    run = resolved.run
     if pending := run.pending():
         checkpoints = [Checkpoint(step, str(step)) for step in pending.steps]
         ahead.training_steps += pending.training_steps
@@ -62,32 +62,27 @@ def _add(ahead: Estimate, opened: Opened, store: Store) -> None:
         checkpoints = list(run.checkpoints(Progress(quiet=True)))
     ahead.remarks += run.notes
     ahead.remarks += [
-        f"Faulty: {opened.name}, step {c.step:,}: {c.fault}" for c in checkpoints if c.fault
+        f"Faulty: {resolved.name}, step {c.step:,}: {c.fault}" for c in checkpoints if c.fault
     ]
-    sound = [checkpoint for checkpoint in checkpoints if not checkpoint.fault]
-    visits = plan_visits(opened.placement, run, sound, store) if sound else []
-    todo = [visit.checkpoint for visit in visits if not visit.done]
+    plans = plan_checkpoints(resolved, checkpoints).values()
+    todo = [plan.checkpoint for plan in plans if not plan.done]
     ahead.checkpoints += len(todo)
     ahead.download_bytes += sum(checkpoint.download_bytes for checkpoint in todo)
     widths = run.sites()
     floats: dict[Entry, int] = {}
-    for name, placed in opened.placement.probes.items():
-        probe, work = placed.probe, plan_work(name, placed, visits, store)
+    for name, (probe, capture, _, _) in resolved.probes.items():
+        jobs = plan_probe(resolved, name, plans).jobs
+        unmeasured = [job for job in jobs if not job.metrics.done]
         # A raw module path has no known width before the model runs; the widest site stands in.
-        width = widths.get(placed.capture.site, max(widths.values(), default=0))
-        sets = [
-            each
-            for job in work.jobs
-            if not job.metrics.done
-            for each in (job.samples, job.gradients)
-            if each
-        ]
+        width = widths.get(capture.site, max(widths.values(), default=0))
+        sets = [each for job in unmeasured for each in (job.samples, job.gradients) if each]
         floats |= {each.entry: (probe.samples + probe.held_out) * width for each in sets}
-        trained = 0 if isinstance(probe.sae, Pretrained) else len(work.untrained)
+        untrained = set()
         if not isinstance(probe.sae, Pretrained):
-            floats |= dict.fromkeys(work.untrained, probe.sae.features * (2 * width + 1) + width)
-        ahead.saes[name] += trained
-        ahead.graphs[name] += len(work.unmeasured)
+            untrained = {job.sae for job in jobs if not job.sae.done}
+            floats |= dict.fromkeys(untrained, probe.sae.features * (2 * width + 1) + width)
+        ahead.saes[name] += len(untrained)
+        ahead.graphs[name] += len({job.metrics for job in unmeasured})
     ahead.disk_bytes += FLOAT_BYTES * sum(
         count for entry, count in floats.items() if not entry.done
     )
@@ -98,5 +93,5 @@ def estimate_recipe(recipe: Recipe, out: Path) -> Estimate:
     check_folder_for(recipe, out)
     ahead, store = Estimate(), Store(out / "store")
     for spec in recipe.runs:
-        _add(ahead, open_run(recipe, spec, store), store)
+        _add(ahead, resolve_run(recipe, spec, store, recipe_device(recipe)))
     return ahead

@@ -13,8 +13,7 @@ from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError
 from probekit.execution.progress import Progress
 from probekit.files import PathLike, write_atomically
-from probekit.measure.opening import open_run
-from probekit.measure.placing import offered_signals
+from probekit.stages.resolve import recipe_device, resolve_run, signals_by_name
 from probekit.outputs import json_bytes
 from probekit.store import Store
 
@@ -85,10 +84,11 @@ def init(
         changes.setdefault("model.curve", os.fspath(ref))
     recipe = load_recipe("checkpoints", ref, changes)
     spec = recipe.runs[0]
-    opened = open_run(recipe, spec, Store(recipe.folder(None) / "store"))
-    run, placement, log = opened.run, opened.placement, opened.log
+    store = Store(recipe.folder(None) / "store")
+    resolved = resolve_run(recipe, spec, store, recipe_device(recipe))
+    run, log = resolved.run, resolved.log
     checkpoints = run.checkpoints(Progress(quiet=True))
-    probe, (site, *_), _, _ = placement.probes["sparse"]
+    probe, (site, *_), _, _ = resolved.probes["sparse"]
     capabilities = [*run.capabilities, *map(str, log.names if log else ())]
     given = {
         key: value
@@ -106,10 +106,10 @@ def init(
             f"  {key}: {_flow(value)}"
             for key, value in sorted(given.items(), key=lambda item: item[0] != "ref")
         ),
-        hints=CURVE * (log is None) + READING * run.has_sinks,
+        hints=CURVE * (log is None) + READING * run.reads_text,
         capability=_flow(next(iter(run.capabilities), None)),
         capabilities=_flow(capabilities[:12]),
-        offered=", ".join(offered_signals(run)),
+        offered=", ".join(name for name, signals in signals_by_name(run).items() if signals),
         signals=_flow(recipe.settings.signals),
         site=_flow(site),
         width=run.sites()[site],

@@ -67,8 +67,9 @@ def _measured(
     overrides: Mapping[str, Any],
     out: Path,
 ) -> MetricsTable:
-    from probekit.execution.progress import Progress
-    from probekit.measure.measuring import measure_run
+    from probekit.execution.executor import Executor
+    from probekit.pipeline import measure_run
+    from probekit.stages.resolve import recipe_device
 
     from .watch_history import with_history
 
@@ -80,7 +81,7 @@ def _measured(
     loaded = load_recipe(recipe or "checkpoints", path, changes | dict(overrides))
     store = out / "store"
     model = loaded.runs[0].model
-    measured = measure_run(loaded, loaded.runs[0], Store(store), Progress(quiet=True))
+    measured = measure_run(loaded, loaded.runs[0], Store(store), Executor(recipe_device(loaded)))
     key = digest(str(path.resolve()), loaded.resolved() | {"model": None})
     functions = [*loaded.settings.signals, getattr(model, "factory", None) or ""]
     code = [load_function(name).source_hash for name in functions if ":" in name]

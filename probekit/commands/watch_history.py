@@ -11,8 +11,8 @@ import pandas as pd
 from probekit.curves.reading import read_curves
 from probekit.errors import ProbekitError
 from probekit.files import write_atomically
-from probekit.measure.measuring import Measured
-from probekit.measure.sketches import are_unrelated, read_sketch
+from probekit.pipeline import MeasuredRun
+from probekit.stages.sketches import are_unrelated, read_sketch
 from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE, rates_among
 from probekit.stats.table import names_in
 from probekit.store import Entry, digest
@@ -58,7 +58,7 @@ def _continues(last: Entry | None, following: Entry) -> bool:
     return not are_unrelated(read_sketch(last.path), read_sketch(following.path))
 
 
-def with_history(measured: Measured, file: Path, setup: str) -> tuple[pd.DataFrame, list[str]]:
+def with_history(measured: MeasuredRun, file: Path, setup: str) -> tuple[pd.DataFrame, list[str]]:
     """The run's table with its earlier rows, and notes. `setup` is a hash of how it is measured."""
     kept, notes = _read(file), []
     weights = {str(step): mark for step, mark in measured.record["weights_sha256"].items()}

@@ -2,15 +2,23 @@
 
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from probekit.config.selection import Selection
 from probekit.config.settings import Seeds, Settings
 from probekit.graph.settings import GraphSettings
 from probekit.sae.settings import SaeSettings, TopK
-from probekit.signals import SignalNames
 
 Pooling = Literal["token", "mean", "max", "last"]
+ALL_SIGNALS = "all"
+SignalNames = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str) else given,
+        json_schema_input_type=str | list[str],
+    ),
+]
+"""Names of our signals or the adapter's, `all`, and functions as `file.py:function`."""
 
 
 class Sampling(Settings):

@@ -14,16 +14,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapter
-from probekit.config.probe import Probe
+from probekit.config.probe import Probe, SignalNames
 from probekit.config.settings import Settings, validated
 from probekit.config.study import Study
-from probekit.errors import ProbekitError, at, suggestion
+from probekit.errors import Probe, SignalNameskitError, at, suggestion
 from probekit.execution.freshness import CannotTell, stamp_of
 from probekit.files import PathLike
 from probekit.sae.settings import Pretrained
-from probekit.signals import DEFAULT, SignalNames
-from probekit.stats.schema import RESERVED_PROBES
 from probekit.stats.settings import Analysis, Forecast
+from probekit.stats.schema import RESERVED_PROBES
 from probekit.store import digest
 from probekit.usercode import hash_unrun
 
@@ -38,7 +37,7 @@ class RecipeSettings(Settings):
     """An adapter's settings; and `adapter`, unless they show which it is."""
     study: Study | None = None
     probes: dict[str, Probe] = {}
-    signals: SignalNames = DEFAULT
+    signals: SignalNames = ("weight_norm", "effective_rank", "cka")
     analysis: Analysis = Analysis()
     forecast: Forecast | None = None
     examples: bool = True
@@ -72,7 +71,11 @@ class RunSpec(NamedTuple):
     name: str | None = None
     """By default, the adapter names it."""
     config: str = ""
-    seed: int | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the checkpoints are the user's, and not ones that we train."""
+        return self.model.ref is not None
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,13 @@ class Recipe:
     settings: RecipeSettings
     runs: list[RunSpec]
 
-    def on(self, device: str) -> "Recipe":
-        """For a worker, which gets its own spec beside it."""
-        settings = self.settings.model_copy(update={"study": None, "device": device})
-        return replace(self, runs=[], settings=settings)
+    @property
+    def has_given_runs(self) -> bool:
+        return any(spec.is_given for spec in self.runs)
+
+    def without_runs(self) -> "Recipe":
+        """For a worker, which is sent its own run beside it."""
+        return replace(self, runs=[], settings=self.settings.model_copy(update={"study": None}))
 
     def stamp(self, out: Path) -> str | None:
         """It changes with any setting, and with any file that one names. None if it can't tell."""
@@ -191,10 +197,10 @@ def _run_specs(settings: RecipeSettings, source: str) -> list[RunSpec]:
     )
     runs = []
     with at(f"{source}: study"):
-        for name, config, changes, seed in settings.study.variants(seed_keys):
+        for name, config, changes in settings.study.variants(seed_keys):
             model = _changed({"model": settings.model}, changes)["model"]
             runs.append(
-                _run_spec(model, f'run "{name}"')._replace(name=name, config=config, seed=seed)
+                _run_spec(model, f'run "{name}"')._replace(name=name, config=config)
             )
     return runs
 

@@ -42,7 +42,6 @@ class Variant(NamedTuple):
     name: str
     config: str
     changes: dict[str, Any]
-    seed: int | None = None
 
 
 class Study(Settings):
@@ -96,7 +95,7 @@ class Study(Settings):
                 for seed in seeds or [None]:
                     seeded = {} if seed is None else dict.fromkeys(seed_keys, seed)
                     run = label if seed is None else f"{label} seed {seed}".strip()
-                    yield Variant(run, label, config.set | point | seeded, seed)
+                    yield Variant(run, label, config.set | point | seeded)
 
     def variants(self, seed_keys: Sequence[str]) -> list[Variant]:
         every = self._own_series() if self.runs else self._trained(self.seed_keys or seed_keys)

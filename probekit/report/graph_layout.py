@@ -1,24 +1,20 @@
-"""Where a frame's nodes go, and their colours."""
+"""Where a drawn graph's nodes go, and their colours."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import networkx as nx
 import numpy as np
-
-if TYPE_CHECKING:
-    from probekit.measure.story.frames import Frame
 
 COLOURS = 7
 # Nodes among fixed ones settle sooner than a whole graph.
 ITERATIONS, SETTLING_ITERATIONS = 50, 15
 
 
-def places_of(frame: "Frame", fixed: dict[int, Any]) -> np.ndarray:
+def places_of(count: int, edges: list[tuple[int, int, float]], fixed: dict[int, Any]) -> np.ndarray:
     """Within the unit square."""
-    count = len(frame.features)
     graph: nx.Graph[int] = nx.empty_graph(count)
-    graph.add_edges_from((a, b) for a, b, _ in frame.edges)
+    graph.add_edges_from((a, b) for a, b, _ in edges)
     start = dict(enumerate(np.random.default_rng(0).random((count, 2)))) | fixed
     if len(fixed) < count:
         start = nx.spring_layout(
@@ -42,19 +38,19 @@ def places_of(frame: "Frame", fixed: dict[int, Any]) -> np.ndarray:
     return folded
 
 
-def colours_of(frame: "Frame", inherited: dict[int, int]) -> list[int]:
+def colours_of(communities: list[int], inherited: dict[int, int]) -> list[int]:
     """The largest communities each get one, if possible their members' next. Others get −1."""
     given: dict[int, int] = {}
     largest = [
         label
-        for label, size in Counter(frame.communities.tolist()).most_common(COLOURS)
+        for label, size in Counter(communities).most_common(COLOURS)
         if size > 1
     ]
     for label in largest:
-        votes = Counter(c for node, c in inherited.items() if frame.communities[node] == label)
+        votes = Counter(c for node, c in inherited.items() if communities[node] == label)
         free = [c for c, _ in votes.most_common() if c >= 0 and c not in given.values()]
         given |= {label: free[0]} if free else {}
     for label in largest:
         if label not in given:
             given[label] = min(set(range(COLOURS)) - set(given.values()))
-    return [given.get(label, -1) for label in frame.communities.tolist()]
+    return [given.get(label, -1) for label in communities]

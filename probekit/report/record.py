@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from probekit.stats.settings import Analysis
+from probekit.store import tensor_digest
 
 if TYPE_CHECKING:
     from probekit.config.recipe import Recipe
-    from probekit.measure.measuring import Measured
+    from probekit.adapter import Checkpoint
+    from probekit.stages.resolve import ResolvedRun
 
 FORMAT = 1
 STATISTICS = ("probekit-emergence", "numpy", "pandas", "scipy")
@@ -23,17 +25,26 @@ def _versions(*packages: str) -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def record_of(recipe: "Recipe", runs: Sequence["Measured"], device: object) -> dict[str, Any]:
-    """The resolved recipe holds every seed. A study has each run's hashes under `runs`."""
+def run_record(resolved: "ResolvedRun", checkpoints: Sequence["Checkpoint"]) -> dict[str, Any]:
+    run, probes = resolved.run, resolved.probes
+    inputs = {name: run.inputs(probe.settings.inputs) for name, probe in probes.items()}
+    return {
+        "sites": {name: probe.capture.site for name, probe in probes.items()},
+        "data": dict(run.provenance()),
+        "inputs_sha256": {name: tensor_digest(*each) for name, each in inputs.items()},
+        "weights_sha256": {each.step: each.weights_hash for each in checkpoints},
+    }
+
+
+def recipe_record(recipe: "Recipe", runs: dict[str, dict[str, Any]], device: str) -> dict[str, Any]:
+    """The resolved recipe holds every seed. A study has each run's record under `runs`."""
     shared = {
         "format": FORMAT,
         "recipe": recipe.resolved(),
-        "device": str(device),
+        "device": device,
         "versions": _versions(*STATISTICS, *MODELS),
     }
-    if recipe.settings.study is None:
-        return shared | runs[0].record
-    return shared | {"runs": {each.name: each.record for each in runs}}
+    return shared | ({"runs": runs} if recipe.settings.study else next(iter(runs.values())))
 
 
 def analysis_record(settings: Analysis, table: pd.DataFrame) -> dict[str, Any]:

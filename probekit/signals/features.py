@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -48,28 +48,14 @@ def match(codes: sparse.csr_array, others: sparse.csr_array) -> Matching:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Each part is computed when first asked for."""
-
     sae: Autoencoder
-    x: Tensor
-    settings: GraphSettings
-    seed: int
-    gradients: Callable[[], Tensor] | None = None
-    """Of the log-odds of the right answer, at the same samples."""
-    _matchings: "WeakKeyDictionary[Features, Matching]" = field(default_factory=WeakKeyDictionary)
-
-    @cached_property
-    def codes(self) -> sparse.csr_array:
-        """(samples, features)"""
-        return sparse_codes(self.sae, self.x)
-
-    @cached_property
-    def firings(self) -> Firings:
-        return firings_of(self.codes, self.settings)
-
-    @cached_property
-    def graph(self) -> Graph:
-        return build_graph(self.firings, self.settings, self.seed)
+    codes: sparse.csr_array
+    """(samples, features)"""
+    gradients: Callable[[], Tensor] | None
+    """Reads those of the log-odds of the right answer, at the same samples."""
+    _matchings: "WeakKeyDictionary[Features, Matching]" = field(
+        default_factory=WeakKeyDictionary, init=False
+    )
 
     @cached_property
     def alive(self) -> NDArray[np.bool_]:
@@ -81,15 +67,23 @@ class Features:
         return self._matchings[other]
 
 
-class Neighbours(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FeatureGraph(Features):
+    graph: Graph
+
+
+Kind = TypeVar("Kind", bound=Features)
+
+
+class Neighbours(NamedTuple, Generic[Kind]):
     """Both are of the next seed, so that a shared start can't make `before` look closer."""
 
-    before: Features | None
+    before: Kind | None
     """At the checkpoint before."""
-    beside: Features | None
+    beside: Kind | None
     """At the same checkpoint, which gives the noise floor. None if there is one seed."""
 
-    def compared(self, compare: Callable[[Features], dict[str, float]]) -> dict[str, float]:
+    def compared(self, compare: Callable[[Kind], dict[str, float]]) -> dict[str, float]:
         """`compare` with `before`; and with `beside`, as the floor."""
         found = compare(self.before) if self.before else {}
         floors = compare(self.beside) if self.beside else {}

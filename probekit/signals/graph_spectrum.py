@@ -13,7 +13,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import lobpcg
 from scipy.special import entr
 
-from .features import Features, Neighbours
+from . import Signal
+from .features import FeatureGraph, Features, Neighbours
 
 # Past this, the cubic cost of all eigenvalues would pass that of training the SAE.
 EXACT_NODES = 1500
@@ -71,5 +72,8 @@ def spectrum_of(upper: sparse.csr_array) -> dict[str, float]:
     return {"algebraic_connectivity": float(connectivity), "spectral_entropy": float(entropy)}
 
 
-def measure(features: Features, neighbours: Neighbours) -> dict[str, float]:
+def graph_spectrum(features: FeatureGraph, _: Neighbours[FeatureGraph]) -> dict[str, float]:
     return spectrum_of(features.graph.edges)
+
+
+SIGNALS = [Signal("graph_spectrum", graph_spectrum, reads="graph")]

@@ -11,7 +11,8 @@ from probekit.graph.metrics import graph_metrics
 from probekit.graph.model import Graph
 from probekit.stats.table import Values
 
-from .features import Features, Neighbours
+from . import Signal
+from .features import FeatureGraph, Features, Neighbours
 
 HELD_SHARE = 0.8
 METRICS = ("edges", "density", "avg_clustering", "modularity")
@@ -24,7 +25,7 @@ def attributions(features: Features) -> Values:
     return sizes
 
 
-def measure(features: Features, neighbours: Neighbours) -> dict[str, float]:
+def task_graph(features: FeatureGraph, _: Neighbours[FeatureGraph]) -> dict[str, float]:
     if features.gradients is None or not (sizes := attributions(features)).any():
         return {}
     order = np.argsort(-sizes, kind="stable")
@@ -33,3 +34,6 @@ def measure(features: Features, neighbours: Neighbours) -> dict[str, float]:
     nodes = np.flatnonzero(np.isin(graph.features, chosen))
     metrics = graph_metrics(Graph(graph.features[nodes], graph.edges[nodes][:, nodes]))
     return {"task_features": len(chosen)} | {f"task_{name}": metrics[name] for name in METRICS}
+
+
+SIGNALS = [Signal("task_graph", task_graph, reads="graph", needs="gradients")]

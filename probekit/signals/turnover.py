@@ -1,15 +1,20 @@
-"""Features followed through training.
-
-`births` is the share of living features with no match at the checkpoint before, `deaths` the share
-of those then living with no match now, and `drift` one less the mean cosine of the matches.
-"""
+"""Features and their edges, followed from one checkpoint to the next."""
 
 import math
 
-from .features import Features, Neighbours
+import numpy as np
+
+from probekit.graph.model import Graph
+from probekit.kernels import Ints
+
+from . import Signal
+from .features import FeatureGraph, Features, Neighbours
 
 
-def measure(features: Features, neighbours: Neighbours) -> dict[str, float]:
+def turnover(features: Features, neighbours: Neighbours[Features]) -> dict[str, float]:
+    """`births` is the share of living features with no match before, `deaths` the share of those
+    then living with no match now, and `drift` one less the mean cosine of the matches."""
+
     def compare(other: Features) -> dict[str, float]:
         matches = features.matched_with(other).similarities
         now, then = features.alive.sum(), other.alive.sum()
@@ -20,3 +25,31 @@ def measure(features: Features, neighbours: Neighbours) -> dict[str, float]:
         }
 
     return neighbours.compared(compare)
+
+
+def _edge_numbers(graph: Graph, names: Ints, count: int) -> Ints:
+    """One number for each edge whose ends both have a name."""
+    edges = graph.edges.tocoo()
+    low, high = np.sort(names[graph.features[np.array([edges.row, edges.col])]], axis=0)
+    numbers: Ints = (low * count + high)[low >= 0]
+    return numbers
+
+
+def graph_distance(features: FeatureGraph, neighbours: Neighbours[FeatureGraph]) -> dict[str, float]:
+    """The Jaccard distance between consecutive graphs' edges, once features are matched."""
+
+    def compare(other: FeatureGraph) -> dict[str, float]:
+        count = other.sae.features
+        own = _edge_numbers(features.graph, features.matched_with(other).partners, count)
+        theirs = _edge_numbers(other.graph, np.arange(count), count)
+        shared = len(np.intersect1d(own, theirs, assume_unique=True))
+        either = features.graph.edges.nnz + other.graph.edges.nnz - shared
+        return {"graph_distance": 1 - shared / either if either else math.nan}
+
+    return neighbours.compared(compare)
+
+
+SIGNALS = [
+    Signal("graph_distance", graph_distance, reads="graph", compares=True),
+    Signal("turnover", turnover, reads="features", compares=True),
+]

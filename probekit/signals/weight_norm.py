@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 import torch
 
-from probekit.adapter import Model, Run
+from probekit.adapter import Model
+
+from . import Context, Signal
 
 # Float32 sums of squares stay accurate over this many values.
 CHUNK = 2**18
@@ -25,5 +27,8 @@ def norm_of(module: torch.nn.Module) -> float:
     return norm_of_tensors(module.parameters())
 
 
-def measure(model: Model, run: Run) -> dict[str, float]:
+def weight_norm(model: Model, _: Context) -> dict[str, float]:
     return {"weight_norm": norm_of(model.module)}
+
+
+SIGNALS = [Signal("weight_norm", weight_norm)]

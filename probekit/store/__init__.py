@@ -140,6 +140,6 @@ class Store:
             if stage.is_dir():
                 os.scandir(stage).close()
 
-    def entry(self, stage: str, version: int, *inputs: object) -> Entry:
+    def entry(self, stage: str, version: int | str, *inputs: object) -> Entry:
         """Raise a stage's `version` whenever the same inputs would give other numbers."""
         return Entry(self.root / stage / digest(version, *inputs)[:KEY_LENGTH])

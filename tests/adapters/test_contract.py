@@ -8,7 +8,7 @@ import torch
 from probekit import ProbekitError
 from probekit.adapter import Inputs, adapter_names, find_adapter
 from probekit.execution.progress import Progress
-from probekit.measure.samples import pool
+from probekit.stages.samples import pool
 from probekit.store import Store
 
 

@@ -13,7 +13,8 @@ from torch.distributions import Categorical
 from probekit import ProbekitError
 from probekit.execution.cores import CPU
 from probekit.execution.progress import Progress
-from probekit.signals import attention_entropy, head_scores
+from probekit.signals import Context
+from probekit.signals.attention import attention_entropy, head_scores
 from probekit.store import Store
 
 CHOICES = [Question("Sky, by day:", ("red", "blue"), 1), Question("Grass:", ("green", "pink"), 0)]
@@ -99,9 +100,9 @@ def test_gpt2s_scores_and_heads(public_model, tmp_path):
     )
     assert scores["copying_acc"] > 0.7
     # Head 4.11 is a previous-token head, and 5.5 an induction head (Wang et al., 2022).
-    heads = head_scores.measure(model, run)
+    heads = head_scores(model, Context(run, 0, None))
     assert (heads["previous_token_score"] > 0.95, heads["induction_score"] > 0.7) == (True, True)
-    found = attention_entropy.measure(model, run)["attention_entropy"]
+    found = attention_entropy(model, Context(run, 0, None))["attention_entropy"]
     model.module.set_attn_implementation("eager")
     patterns = model.module(run.inputs(None).tokens[:21], output_attentions=True).attentions
     assert found == pytest.approx(

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import probekit
 from probekit import ProbekitError
-from probekit.measure.samples import read_samples
+from probekit.stages.samples import read_samples
 from probekit.usercode import load_function
 
 pytestmark = pytest.mark.usefixtures("no_figures")

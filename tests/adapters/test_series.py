@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.measure.samples import read_samples
+from probekit.stages.samples import read_samples
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 TENSOR = "gpt_neox.layers.0.mlp.dense_4h_to_h.weight"

@@ -16,7 +16,7 @@ from torch import nn
 
 import probekit
 from probekit.errors import Fault
-from probekit.measure.faults import fingerprint
+from probekit.stages.sketches import fingerprint
 
 
 def network(seed):

@@ -88,7 +88,7 @@ def test_a_changed_stage_is_caught_unless_its_version_is_raised(tmp_path_factory
         found = stored_results("torch", tmp_path_factory.mktemp("golden"), None)
         return changed_under_one_key(found, golden)
 
-    monkeypatch.setattr("probekit.measure.probing.shuffled_edge_count", lambda *_: 7)
+    monkeypatch.setattr("probekit.stages.graphs.shuffled_edge_count", lambda *_: 7)
     assert "metrics: shuffle_edges" in changed()
     monkeypatch.setattr("probekit.graph.build.VERSION", 99)
     assert changed() == []

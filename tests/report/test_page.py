@@ -135,7 +135,7 @@ def test_the_slider_moves_through_training_and_a_feature_shows_its_grid(opened, 
     from probekit.adapters.grokking.settings import Task
     from probekit.adapters.grokking.tasks import split
 
-    from probekit.measure.samples import read_samples
+    from probekit.stages.samples import read_samples
 
     job = tiny_result._saes._job("paper", 50, None, None)
     codes = tiny_result.sae("paper", 50).encode(read_samples(job.samples.entry).train)[

@@ -3,7 +3,7 @@ import sae_lens
 import torch
 
 from probekit import ProbekitError
-from probekit.measure.samples import read_samples
+from probekit.stages.samples import read_samples
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 SITE = "blocks.1.hook_resid_post"

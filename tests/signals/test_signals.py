@@ -10,22 +10,20 @@ from scipy import sparse, stats
 from probekit.graph.settings import GraphSettings
 from probekit.sae.model import SAE, Weights
 from probekit.sae.moments import Moments
-from probekit.signals import (
-    cka,
-    effective_rank,
-    graph_distance,
-    graph_spectrum,
-    rates,
-    task_graph,
-    turnover,
-)
-from probekit.signals.features import Features, Neighbours
+from probekit.signals import graph_spectrum
+from probekit.signals.activations import cka, effective_rank
+from probekit.signals.rates import rates
+from probekit.signals.task_graph import attributions, task_graph
+from probekit.signals.turnover import graph_distance, turnover
+from probekit.graph.build import build_graph, firings_of
+from probekit.sae.quality import sparse_codes
+from probekit.signals.features import FeatureGraph, Neighbours
 
 
 def test_effective_rank_counts_equal_directions():
     torch.manual_seed(0)
     x = torch.randn(50_000, 5) @ torch.linalg.qr(torch.randn(20, 5)).Q.T + 100
-    assert effective_rank.measure(Moments(x), None)["effective_rank"] == pytest.approx(5, rel=1e-3)
+    assert effective_rank(Moments(x), None)["effective_rank"] == pytest.approx(5, rel=1e-3)
 
 
 def test_cka_is_the_alignment_of_centred_gram_matrices():
@@ -33,12 +31,12 @@ def test_cka_is_the_alignment_of_centred_gram_matrices():
     x = torch.randn(60, 8)
     y = x[:, :5] + torch.randn(60, 5) + 3
     first, second = ((each - each.mean(0)) @ (each - each.mean(0)).T for each in (x, y))
-    assert cka.measure(Moments(x), Moments(y))["cka"] == pytest.approx(
+    assert cka(Moments(x), Moments(y))["cka"] == pytest.approx(
         ((first * second).sum() / first.norm() / second.norm()).item()
     )
     turned = 7 * x @ torch.linalg.qr(torch.randn(8, 8)).Q
-    assert cka.measure(Moments(x), Moments(turned))["cka"] == pytest.approx(1)
-    assert cka.measure(Moments(x), None) == {}
+    assert cka(Moments(x), Moments(turned))["cka"] == pytest.approx(1)
+    assert cka(Moments(x), None) == {}
 
 
 @pytest.mark.parametrize(("exact_nodes", "tolerance"), [(1500, 1e-9), (50, 2e-3)])
@@ -59,7 +57,9 @@ def features_of(codes, order=None, gradients=None):
     axes = torch.linalg.qr(torch.randn(codes.shape[1], codes.shape[1])).Q
     rows, zeros = axes if order is None else axes[order], torch.zeros(len(axes))
     sae = SAE(Weights(rows, zeros - 1e-4, rows, zeros))
-    return Features(sae, codes @ axes, GraphSettings(), 0, gradients and (lambda: gradients(axes)))
+    found, settings = sparse_codes(sae, codes @ axes), GraphSettings()
+    graph = build_graph(firings_of(found, settings), settings, 0)
+    return FeatureGraph(sae, found, gradients and (lambda: gradients(axes)), graph)
 
 
 def paired_codes(pairs=10):
@@ -74,7 +74,7 @@ def test_features_are_followed_through_rotation_and_reordering():
     now = torch.hstack([before[:, :14], paired_codes(2), torch.zeros(4000, 2)])
     features = features_of(now, torch.randperm(20))
     neighbours = Neighbours(features_of(before), features_of(now))
-    assert turnover.measure(features, neighbours) == pytest.approx(
+    assert turnover(features, neighbours) == pytest.approx(
         {
             "births": 4 / 18,
             "deaths": 6 / 20,
@@ -85,7 +85,7 @@ def test_features_are_followed_through_rotation_and_reordering():
         },
         abs=1e-4,
     )
-    assert graph_distance.measure(features, neighbours) == {
+    assert graph_distance(features, neighbours) == {
         "graph_distance": 1 - 7 / 12,
         "floor_graph_distance": 0,
     }
@@ -95,10 +95,10 @@ def test_attribution_is_the_effect_of_ablation_on_a_linear_readout():
     torch.manual_seed(0)
     codes, weights = paired_codes(), torch.tensor([5.0, -5, 5, 5] + [0.01] * 16)
     features = features_of(codes, gradients=lambda axes: (weights @ axes).expand(4000, -1))
-    assert task_graph.attributions(features) == pytest.approx(
+    assert attributions(features) == pytest.approx(
         (codes.sum(0) * weights.abs()).numpy(), rel=0.01
     )
-    found = task_graph.measure(features, Neighbours(None, None))
+    found = task_graph(features, Neighbours(None, None))
     assert (found["task_features"], found["task_edges"]) == (4, 2)
 
 
@@ -113,7 +113,7 @@ def test_rates_look_only_backward_within_a_seed():
         [*rows, (0, "model", 0, "loss", 1), (10, "model", 0, "loss", 2)],
         columns=["step", "probe", "seed", "metric", "value"],
     )
-    found = rates.measure(table)
+    found = rates(table)
     assert set(found["metric"]) == {"rate_edges", "gaussian_rate_edges"}
     own = found.query("metric == 'rate_edges' and seed == 1")
     assert np.array_equal(own[["step", "value"]], [[10, 20_000], [30, 80_000]])

@@ -8,24 +8,24 @@ import numpy as np
 
 from probekit.adapter import Run
 from probekit.kernels import Ints
-from probekit.measure.jobs import Job
-from probekit.measure.samples import origins
+from probekit.stages.probes import SaeJob
+from probekit.stages.samples import origins
 from probekit.report.privacy import scrubbed_pieces
 
 TEXTS, CELLS = 5, 300
 TOKENS_BEFORE, TOKENS_AFTER = 12, 4
 
 
-class Examples:
+class TopExamples:
     """Each feature's strongest samples: cells of a grid, pieces of text, or inputs' numbers."""
 
-    def __init__(self, run: Run, job: Job) -> None:
-        self.run, self.inputs = run, run.inputs(job.probe.inputs)
+    def __init__(self, run: Run, job: SaeJob) -> None:
+        self.run, self.inputs = run, run.inputs(job.settings.inputs)
         self.origins = origins(
-            self.inputs, job.probe, run.positions(job.site), job.samples.without or ()
+            self.inputs, job.settings, run.positions(job.site), job.samples.without or ()
         )
         self.cells = run.cells(self.inputs)
-        otherwise = "text" if run.has_sinks and run.tokenizer else "input"
+        otherwise = "text" if run.reads_text and run.tokenizer else "input"
         self.kind = otherwise if self.cells is None else "grid"
         self.texts: dict[str, list[str]] = {}
 

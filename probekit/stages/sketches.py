@@ -1,6 +1,7 @@
-"""Sketches: the same few values of each weight at every checkpoint.
+"""What is kept of a checkpoint's weights, so that only one model need be in memory at a time.
 
-They tell how far apart checkpoints are, with one model in memory at a time.
+A fingerprint tells whether two checkpoints are the same. A sketch, which is the same few values of
+each weight at every checkpoint, tells how far apart they are.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 import torch
+import xxhash
 from numpy.typing import NDArray
 
+from probekit.errors import Fault
 from probekit.files import write_atomically
 
 Sketch = Mapping[str, NDArray[np.float32]]
@@ -21,6 +24,24 @@ FILE = "sketch.safetensors"
 VALUES, LEAST_OF_A_WEIGHT = 16_384, 32
 # Correlations between two checkpoints' weights. That of unrelated ones is 0, give or take 0.01.
 UNRELATED, RELATED = 0.04, 0.5
+
+
+def fingerprint(module: torch.nn.Module) -> str:
+    """A hash of the weights' values, whatever files they came in. They must be finite."""
+    state = xxhash.xxh3_128()
+    for name, parameter in module.named_parameters():
+        values = parameter.detach().cpu().contiguous().view(-1)
+        if len(values) and not all(end.isfinite() for end in values.aminmax()):
+            raise Fault(f"{name} holds NaN or infinite values")
+        state.update(values.view(torch.uint8).numpy().data)
+    # Saved buffers, such as a batch norm's means, are part of the function. A mask may be infinite.
+    for buffer in module.state_dict(keep_vars=True).values():
+        is_buffer = torch.is_tensor(buffer) and not isinstance(buffer, torch.nn.Parameter)
+        if is_buffer and buffer.is_floating_point():
+            state.update(
+                buffer.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
+            )
+    return state.hexdigest()
 
 
 def write_sketch(module: torch.nn.Module, folder: Path) -> None:

@@ -1,1 +1,0 @@
-"""Runs functions on a Ray cluster whose nodes share the store. It knows nothing of the stages."""

@@ -1,1 +1,0 @@
-"""A probe's graph through training, as plain data for the page."""
