@@ -12,13 +12,13 @@ import torch
 
 from probekit.config.recipe import load_recipe
 from probekit.execution.progress import Progress
-from probekit.stages.probes import plan_probe
-from probekit.stages.resolve import recipe_device, resolve_run
-from probekit.stages.graphs import encode, feature_graph
-from probekit.stages.capture import plan_checkpoints
 from probekit.sae.moments import Moments
 from probekit.sae.training import train
 from probekit.signals.features import Neighbours
+from probekit.stages.capture import plan_checkpoints
+from probekit.stages.graphs import encode, feature_graph
+from probekit.stages.probes import plan_probe
+from probekit.stages.resolve import recipe_device, resolve_run
 from probekit.store import Store
 
 from .timing import timed

@@ -19,8 +19,8 @@ import torch
 import probekit
 from probekit.config.recipe import load_recipe
 from probekit.execution.progress import Progress
-from probekit.stages.resolve import recipe_device, resolve_run
 from probekit.sae.quality import unexplained_variance
+from probekit.stages.resolve import recipe_device, resolve_run
 from probekit.store import Store
 
 from . import peer_sweep

@@ -17,7 +17,7 @@ from probekit.config.selection import Selection
 from probekit.config.settings import Settings
 from probekit.errors import ProbekitError, suggestion
 from probekit.execution.freshness import CannotTell
-from probekit.stats.schema import PLAIN_PROBE, CapabilityKind
+from probekit.stats.schema import CapabilityKind
 
 if TYPE_CHECKING:
     import torch

@@ -99,9 +99,9 @@ def run(
     **cluster: Any,
 ) -> None:
     """Run or resume RECIPE: a YAML file, or one that `probekit recipes` lists."""
-    from probekit.execution.ray import cluster_settings
     from probekit.config.recipe import load_recipe
     from probekit.execution.freshness import receipt_in
+    from probekit.execution.ray import cluster_settings
 
     with _plain_errors():
         overrides = _overrides(changes) | ({"examples": False} if no_examples else {})

@@ -16,7 +16,6 @@ import torch
 from probekit.config.recipe import Recipe, RunSpec, load_recipe
 from probekit.errors import Fault, ProbekitError, at
 from probekit.execution.cores import CPU
-from probekit.execution.device import choose_device
 from probekit.execution.executor import Executor, ProcessPool
 from probekit.execution.progress import Progress
 from probekit.execution.ray import ClusterSettings, cluster_settings, join_cluster

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from probekit.forecast import Forecaster
     from probekit.forecast.scoring import Scores
     from probekit.graph.model import Graph
-    from probekit.stages.graphs import SaeIndex
     from probekit.sae.model import Autoencoder
+    from probekit.stages.graphs import SaeIndex
 
 TABLES = ("metrics", "leadlag", "signals", "runs")
 ALWAYS_WRITTEN = (*(f"{name}.csv" for name in TABLES), "summary.json", PAGE_FILE)

@@ -18,9 +18,7 @@ from ray.cluster_utils import Cluster
 import probekit
 from probekit import ProbekitError
 from probekit.cli import main
-from probekit.execution.ray import on_loopback
-from probekit.execution.ray import join_cluster
-from probekit.execution.ray import ClusterSettings
+from probekit.execution.ray import ClusterSettings, join_cluster, on_loopback
 from probekit.store import Store
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -40,10 +40,7 @@ def measure(model: OneLayerTransformer, examples: dict[str, Examples]) -> dict[s
     tokens, answers = (part[:MOST_EXAMPLES] for part in examples["test"])
     neurons = last_neurons(model, tokens)
     maps = {"embed": model.embedding, "neuron_logit": model.neuron_logit_map}
-    ranks = {
-        name: effective_rank(Moments(each.detach().cpu()))
-        for name, each in maps.items()
-    }
+    ranks = {name: effective_rank(Moments(each.detach().cpu())) for name, each in maps.items()}
     train, test = (_gradient(model, examples[name]) for name in ("train", "test"))
     return {f"{name}_rank": rank["effective_rank"] for name, rank in ranks.items()} | {
         "neuron_answer_share": answer_share(neurons, answers),

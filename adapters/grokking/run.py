@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from probekit.adapter import Batch, Checkpoint, Inputs, Model, OwnSignal, Pending, Run
+from probekit.adapter import Batch, Checkpoint, Inputs, Model, Pending, Run
 from probekit.errors import ProbekitError, at, suggestion
 from probekit.execution.progress import Progress
 from probekit.hooks import Tap, log_odds, read_gradients, read_sites
@@ -17,9 +17,9 @@ from probekit.store import Store, tensor_digest
 from ..resume import training_lock
 from ..state_dicts import checkpoints_of, files_by_step
 from . import trainer
-from .signals import signals_for
 from .model import EVALUATION_BATCH, Transformer, build, examples_of, load_weights, score
 from .settings import GrokkingSettings, Task
+from .signals import signals_for
 from .tasks import Examples
 
 

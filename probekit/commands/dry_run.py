@@ -9,11 +9,11 @@ from rich.filesize import decimal
 from probekit.adapter import Checkpoint
 from probekit.config.recipe import Recipe
 from probekit.execution.progress import Progress
-from probekit.stages.probes import plan_probe
-from probekit.stages.resolve import ResolvedRun, recipe_device, resolve_run
-from probekit.stages.capture import plan_checkpoints
 from probekit.results import check_folder_for
 from probekit.sae.settings import Pretrained
+from probekit.stages.capture import plan_checkpoints
+from probekit.stages.probes import plan_probe
+from probekit.stages.resolve import ResolvedRun, recipe_device, resolve_run
 from probekit.store import Entry, Store
 
 FLOAT_BYTES = 4

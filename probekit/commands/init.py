@@ -13,8 +13,8 @@ from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError
 from probekit.execution.progress import Progress
 from probekit.files import PathLike, write_atomically
-from probekit.stages.resolve import recipe_device, resolve_run, signals_by_name
 from probekit.outputs import json_bytes
+from probekit.stages.resolve import recipe_device, resolve_run, signals_by_name
 from probekit.store import Store
 
 SCHEMA_FILE = "probekit.config.schema.json"

@@ -17,12 +17,12 @@ from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapt
 from probekit.config.probe import Probe, SignalNames
 from probekit.config.settings import Settings, validated
 from probekit.config.study import Study
-from probekit.errors import Probe, SignalNameskitError, at, suggestion
+from probekit.errors import Probe, at, suggestion
 from probekit.execution.freshness import CannotTell, stamp_of
 from probekit.files import PathLike
 from probekit.sae.settings import Pretrained
-from probekit.stats.settings import Analysis, Forecast
 from probekit.stats.schema import RESERVED_PROBES
+from probekit.stats.settings import Analysis, Forecast
 from probekit.store import digest
 from probekit.usercode import hash_unrun
 
@@ -199,9 +199,7 @@ def _run_specs(settings: RecipeSettings, source: str) -> list[RunSpec]:
     with at(f"{source}: study"):
         for name, config, changes in settings.study.variants(seed_keys):
             model = _changed({"model": settings.model}, changes)["model"]
-            runs.append(
-                _run_spec(model, f'run "{name}"')._replace(name=name, config=config)
-            )
+            runs.append(_run_spec(model, f'run "{name}"')._replace(name=name, config=config))
     return runs
 
 

@@ -41,11 +41,7 @@ def places_of(count: int, edges: list[tuple[int, int, float]], fixed: dict[int, 
 def colours_of(communities: list[int], inherited: dict[int, int]) -> list[int]:
     """The largest communities each get one, if possible their members' next. Others get −1."""
     given: dict[int, int] = {}
-    largest = [
-        label
-        for label, size in Counter(communities).most_common(COLOURS)
-        if size > 1
-    ]
+    largest = [label for label, size in Counter(communities).most_common(COLOURS) if size > 1]
     for label in largest:
         votes = Counter(c for node, c in inherited.items() if communities[node] == label)
         free = [c for c, _ in votes.most_common() if c >= 0 and c not in given.values()]

@@ -12,8 +12,8 @@ from probekit.stats.settings import Analysis
 from probekit.store import tensor_digest
 
 if TYPE_CHECKING:
-    from probekit.config.recipe import Recipe
     from probekit.adapter import Checkpoint
+    from probekit.config.recipe import Recipe
     from probekit.stages.resolve import ResolvedRun
 
 FORMAT = 1

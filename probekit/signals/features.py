@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from probekit.graph.build import Firings, build_graph, firings_of
 from probekit.graph.model import Graph
-from probekit.graph.settings import GraphSettings
 from probekit.kernels import Floats, Ints
 from probekit.kernels.nearest import nearest
 from probekit.sae.model import Autoencoder
-from probekit.sae.quality import sparse_codes
 from probekit.stats.schema import FLOOR
 
 LEAST_SIMILARITY = 0.5

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import lobpcg
 from scipy.special import entr
 
 from . import Signal
-from .features import FeatureGraph, Features, Neighbours
+from .features import FeatureGraph, Neighbours
 
 # Past this, the cubic cost of all eigenvalues would pass that of training the SAE.
 EXACT_NODES = 1500

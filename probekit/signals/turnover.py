@@ -35,7 +35,9 @@ def _edge_numbers(graph: Graph, names: Ints, count: int) -> Ints:
     return numbers
 
 
-def graph_distance(features: FeatureGraph, neighbours: Neighbours[FeatureGraph]) -> dict[str, float]:
+def graph_distance(
+    features: FeatureGraph, neighbours: Neighbours[FeatureGraph]
+) -> dict[str, float]:
     """The Jaccard distance between consecutive graphs' edges, once features are matched."""
 
     def compare(other: FeatureGraph) -> dict[str, float]:

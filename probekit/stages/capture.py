@@ -10,8 +10,7 @@ from probekit.config.probe import Capture
 from probekit.errors import Fault, ProbekitError, at
 from probekit.execution.executor import Executor, PerProcess
 from probekit.signals import Context, Signal
-from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE
-from probekit.stats.schema import Name
+from probekit.stats.schema import MODEL_PROBE, PLAIN_PROBE, Name
 from probekit.store import Entry, tensor_digest
 
 from . import samples, sketches

@@ -14,10 +14,10 @@ from scipy import sparse
 from probekit.adapter import Run
 from probekit.config.selection import Selection
 from probekit.execution.cores import cores_for
-from probekit.kernels.adjacency import adjacency_of
-from probekit.kernels.louvain import louvain
 from probekit.graph.model import Graph
 from probekit.kernels import Ints
+from probekit.kernels.adjacency import adjacency_of
+from probekit.kernels.louvain import louvain
 from probekit.report.graph_layout import colours_of, places_of
 from probekit.signals.features import match
 
@@ -111,7 +111,9 @@ def _timeline(run: Run, jobs: list[SaeJob], device: torch.device) -> dict[str, A
         matched = {node: other for node, other in enumerate(partners) if other >= 0}
         after = drawn[-1] if drawn else {}
         places = places_of(
-            len(frame.features), frame.edges, {node: np.array(after["places"][other]) for node, other in matched.items()}
+            len(frame.features),
+            frame.edges,
+            {node: np.array(after["places"][other]) for node, other in matched.items()},
         )
         by_feature = frame.codes.T.tocsr()
         spans = zip(by_feature.indptr[:-1], by_feature.indptr[1:], strict=True)
@@ -129,7 +131,8 @@ def _timeline(run: Run, jobs: list[SaeJob], device: torch.device) -> dict[str, A
                 "firings": np.diff(by_feature.indptr).tolist(),
                 "places": places.round(3).tolist(),
                 "colours": colours_of(
-                    frame.communities.tolist(), {node: after["colours"][other] for node, other in matched.items()}
+                    frame.communities.tolist(),
+                    {node: after["colours"][other] for node, other in matched.items()},
                 ),
                 "edges": [[a, b, round(weight, 2)] for a, b, weight in frame.edges],
                 "examples": [
@@ -150,7 +153,9 @@ def _timeline(run: Run, jobs: list[SaeJob], device: torch.device) -> dict[str, A
     }
 
 
-def _stored_timeline(resolved: ResolvedRun, jobs: Sequence[SaeJob], device: torch.device) -> dict[str, Any]:
+def _stored_timeline(
+    resolved: ResolvedRun, jobs: Sequence[SaeJob], device: torch.device
+) -> dict[str, Any]:
     own = [job for job in jobs if job.seed == jobs[0].seed and not job.is_gaussian]
     is_large = jobs[0].metrics.values(dict[str, float])["edges"] > LARGE_EDGES
     spacing = Selection(count=LARGE_FRAMES if is_large else FRAMES)

@@ -74,7 +74,9 @@ def _measure(checkpoints: Sequence[list[SaeJob]], executor: Executor) -> Iterato
 def measure_graphs(jobs: Sequence[SaeJob], executor: Executor) -> list[Row]:
     todo = by_checkpoint(job for job in jobs if not job.metrics.done)
     executor.run(_measure, todo, "Measuring graphs")
-    return [row for job in jobs for row in job.rows(_stored_metrics(job, executor.device), job.seed)]
+    return [
+        row for job in jobs for row in job.rows(_stored_metrics(job, executor.device), job.seed)
+    ]
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,9 @@ class SaeIndex:
     def exported(self) -> list[str]:
         """The probes that ask for GraphML."""
         return [
-            name for name, jobs in next(iter(self.jobs.values())).items() if jobs[0].settings.graphml
+            name
+            for name, jobs in next(iter(self.jobs.values())).items()
+            if jobs[0].settings.graphml
         ]
 
     def table(self, out: Path) -> pd.DataFrame:

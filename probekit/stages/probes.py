@@ -182,5 +182,7 @@ def plan_probes(
             )
         asked, found = jobs[0].settings.checkpoints.at_least, len(by_checkpoint(jobs))
         if asked and found < asked:
-            progress.say(f"Probe {name} asks for {asked} checkpoints, but the run has only {found}.")
+            progress.say(
+                f"Probe {name} asks for {asked} checkpoints, but the run has only {found}."
+            )
     return probes

@@ -18,9 +18,8 @@ from probekit.execution.executor import PerProcess
 from probekit.sae import lens
 from probekit.sae.settings import Pretrained, SaeLens
 from probekit.signals import Context, Signal, registered_signals
+from probekit.stats.schema import MODEL_PROBE, Name, resolve
 from probekit.stats.table import MetricsTable
-from probekit.stats.schema import MODEL_PROBE
-from probekit.stats.schema import Name, resolve
 from probekit.store import Store
 from probekit.usercode import load_function
 

@@ -63,7 +63,9 @@ def _measure_in_order(todo: Sequence[SignalJob], device: torch.device) -> Iterat
     if not todo:
         return
     read = feature_graph if any(each.signal.reads == "graph" for each in todo) else encode
-    jobs = {job.metrics: job for each in todo for job in (each.job, each.before, each.beside) if job}
+    jobs = {
+        job.metrics: job for each in todo for job in (each.job, each.before, each.beside) if job
+    }
     # Two checkpoints' features, with their Gaussian twins', are in use at a time.
     held = functools.lru_cache(4 * len(todo[0].job.settings.seeds))
     features = held(lambda entry: read(jobs[entry], device))

@@ -1,13 +1,12 @@
 """Gathers all that was measured into the one table, which is all that the statistics see."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
 from probekit.errors import Fault
-from probekit.stats.table import LeftOut, MetricsTable
 from probekit.stats.schema import COLUMNS
+from probekit.stats.table import LeftOut, MetricsTable
 
 from .capture import Captured
 from .probes import ProbePlan, Row

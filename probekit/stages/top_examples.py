@@ -8,9 +8,9 @@ import numpy as np
 
 from probekit.adapter import Run
 from probekit.kernels import Ints
+from probekit.report.privacy import scrubbed_pieces
 from probekit.stages.probes import SaeJob
 from probekit.stages.samples import origins
-from probekit.report.privacy import scrubbed_pieces
 
 TEXTS, CELLS = 5, 300
 TOKENS_BEFORE, TOKENS_AFTER = 12, 4

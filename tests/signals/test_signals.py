@@ -7,17 +7,17 @@ import pytest
 import torch
 from scipy import sparse, stats
 
+from probekit.graph.build import build_graph, firings_of
 from probekit.graph.settings import GraphSettings
 from probekit.sae.model import SAE, Weights
 from probekit.sae.moments import Moments
+from probekit.sae.quality import sparse_codes
 from probekit.signals import graph_spectrum
 from probekit.signals.activations import cka, effective_rank
+from probekit.signals.features import FeatureGraph, Neighbours
 from probekit.signals.rates import rates
 from probekit.signals.task_graph import attributions, task_graph
 from probekit.signals.turnover import graph_distance, turnover
-from probekit.graph.build import build_graph, firings_of
-from probekit.sae.quality import sparse_codes
-from probekit.signals.features import FeatureGraph, Neighbours
 
 
 def test_effective_rank_counts_equal_directions():
@@ -95,9 +95,7 @@ def test_attribution_is_the_effect_of_ablation_on_a_linear_readout():
     torch.manual_seed(0)
     codes, weights = paired_codes(), torch.tensor([5.0, -5, 5, 5] + [0.01] * 16)
     features = features_of(codes, gradients=lambda axes: (weights @ axes).expand(4000, -1))
-    assert attributions(features) == pytest.approx(
-        (codes.sum(0) * weights.abs()).numpy(), rel=0.01
-    )
+    assert attributions(features) == pytest.approx((codes.sum(0) * weights.abs()).numpy(), rel=0.01)
     found = task_graph(features, Neighbours(None, None))
     assert (found["task_features"], found["task_edges"]) == (4, 2)
 
