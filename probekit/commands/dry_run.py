@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from probekit.adapter import Checkpoint
 from probekit.config.recipe import Recipe
-from probekit.execution.progress import Progress
+from probekit.execution.progress import QUIET
 from probekit.results import check_folder_for
 from probekit.sae.settings import Pretrained
 from probekit.stages.capture import plan_checkpoints
@@ -59,7 +59,7 @@ def _add(ahead: Estimate, resolved: ResolvedRun) -> None:
         ahead.training_steps += pending.training_steps
         ahead.disk_bytes += pending.disk_bytes
     else:
-        checkpoints = list(run.checkpoints(Progress(quiet=True)))
+        checkpoints = list(run.checkpoints(QUIET))
     ahead.remarks += run.notes
     ahead.remarks += [
         f"Faulty: {resolved.name}, step {c.step:,}: {c.fault}" for c in checkpoints if c.fault

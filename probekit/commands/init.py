@@ -11,7 +11,7 @@ from probekit.config.recipe import load_recipe
 from probekit.config.schema import recipe_schema
 from probekit.curves.trainer_folder import latest_state
 from probekit.errors import ProbekitError
-from probekit.execution.progress import Progress
+from probekit.execution.progress import QUIET
 from probekit.files import PathLike, write_atomically
 from probekit.outputs import json_bytes
 from probekit.stages.resolve import recipe_device, resolve_run, signals_by_name
@@ -87,7 +87,7 @@ def init(
     store = Store(recipe.folder(None) / "store")
     resolved = resolve_run(recipe, spec, store, recipe_device(recipe))
     run, log = resolved.run, resolved.log
-    checkpoints = run.checkpoints(Progress(quiet=True))
+    checkpoints = run.checkpoints(QUIET)
     probe, (site, *_), _, _ = resolved.probes["sparse"]
     capabilities = [*run.capabilities, *map(str, log.names if log else ())]
     given = {

@@ -17,7 +17,7 @@ from probekit.adapter import SeriesSettings, adapter_names, claimant, find_adapt
 from probekit.config.probe import Probe, SignalNames
 from probekit.config.settings import Settings, validated
 from probekit.config.study import Study
-from probekit.errors import Probe, at, suggestion
+from probekit.errors import ProbekitError, at, suggestion
 from probekit.execution.freshness import CannotTell, stamp_of
 from probekit.files import PathLike
 from probekit.sae.settings import Pretrained

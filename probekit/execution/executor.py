@@ -13,7 +13,7 @@ import torch
 
 from .cores import spans
 from .device import choose_device
-from .progress import Progress
+from .progress import QUIET, Progress
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -62,7 +62,7 @@ def _on_worker(task: Task[Item, Answer], items: Sequence[Item], device: str) -> 
 class Executor:
     device: torch.device
     """This process's."""
-    progress: Progress = Progress(quiet=True)
+    progress: Progress = QUIET
     workers: Workers | None = None
 
     @property
@@ -74,7 +74,7 @@ class Executor:
         return replace(self, workers=None)
 
     def quietly(self) -> "Executor":
-        return replace(self, progress=Progress(quiet=True))
+        return replace(self, progress=QUIET)
 
     def map(
         self, task: Task[Item, Answer], items: Sequence[Item], label: str, most: int = MOST_ITEMS
@@ -92,10 +92,14 @@ class Executor:
                 bar.advance()
                 yield from answers
 
-    def run(self, task: Task[Item, object], items: Sequence[Item], label: str) -> None:
+    def run(
+        self,
+        task: Callable[[Sequence[Item], "Executor"], object],
+        items: Sequence[Item],
+        label: str,
+    ) -> None:
         """For a task that only fills the store."""
-        for _ in self.map(task, items, label):
-            pass
+        list(self.map(lambda some, executor: [task(some, executor)], items, label))
 
 
 @dataclass(frozen=True)

@@ -76,3 +76,6 @@ class Progress:
                 bar.finish()
             finally:
                 bar.close()
+
+
+QUIET = Progress(quiet=True)

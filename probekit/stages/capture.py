@@ -77,11 +77,13 @@ def plan_checkpoints(
 
     def key_of(signal: Signal, step: int) -> list[object]:
         key: list[object] = [signal.name, signal.version]
+        if signal.depends_on == "task":
+            # Its data is in every signal's key already, as the run's provenance.
+            return key
         if signal.depends_on == "inputs":
             return [*key, inputs_hash(None)]
-        # The task's data is in every signal's key already, as the run's provenance.
-        more = {"weights": [""], "task": [], "step": [step], "last_checkpoint": [last.weights_hash]}
-        return [*key, *more[signal.depends_on]]
+        others = {"weights": "", "step": step, "last_checkpoint": last.weights_hash}
+        return [*key, others[signal.depends_on]]
 
     def plan(checkpoint: Checkpoint) -> CheckpointPlan:
         step, model = checkpoint.step, (checkpoint.weights_hash, checkpoint.configuration, identity)

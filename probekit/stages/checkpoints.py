@@ -11,8 +11,9 @@ from probekit.outputs import RECORD_FILE
 from .resolve import ResolvedRun
 
 
-def _train(runs: Sequence[PerProcess[ResolvedRun]], executor: Executor) -> list[object]:
-    return [each.on(executor).run.checkpoints(executor.progress) for each in runs]
+def _train(runs: Sequence[PerProcess[ResolvedRun]], executor: Executor) -> None:
+    for each in runs:
+        each.on(executor).run.checkpoints(executor.progress)
 
 
 def _check_loses_nothing(resolved: ResolvedRun, checkpoints: Sequence[Checkpoint]) -> None:

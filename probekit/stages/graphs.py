@@ -4,7 +4,7 @@ Only the metrics are stored, since rebuilding a graph is quicker than reading mi
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,8 +67,9 @@ def _measure_probe(jobs: list[SaeJob], executor: Executor) -> None:
         cores.map(measure, jobs)
 
 
-def _measure(checkpoints: Sequence[list[SaeJob]], executor: Executor) -> Iterator[None]:
-    return (_measure_probe(jobs, executor) for jobs in by_probe(checkpoints))
+def _measure(checkpoints: Sequence[list[SaeJob]], executor: Executor) -> None:
+    for jobs in by_probe(checkpoints):
+        _measure_probe(jobs, executor)
 
 
 def measure_graphs(jobs: Sequence[SaeJob], executor: Executor) -> list[Row]:

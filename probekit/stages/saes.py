@@ -1,6 +1,6 @@
 """Trains an SAE on each checkpoint's samples, for each seed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -48,8 +48,9 @@ def _train_probe(jobs: list[SaeJob], executor: Executor) -> None:
         cores.map(lambda job: job.sae.ensure(partial(_train_into, job, device, bar.advance)), jobs)
 
 
-def _train(checkpoints: Sequence[list[SaeJob]], executor: Executor) -> Iterator[None]:
-    return (_train_probe(jobs, executor) for jobs in by_probe(checkpoints))
+def _train(checkpoints: Sequence[list[SaeJob]], executor: Executor) -> None:
+    for jobs in by_probe(checkpoints):
+        _train_probe(jobs, executor)
 
 
 def train_saes(resolved: ResolvedRun, jobs: Sequence[SaeJob], executor: Executor) -> None:

@@ -83,7 +83,7 @@ def _measure_in_order(todo: Sequence[SignalJob], device: torch.device) -> Iterat
         yield from each.job.rows(values, None if each.signal.reads == "samples" else each.job.seed)
 
 
-def _measure(checkpoints: Sequence[list[SignalJob]], executor: Executor) -> list[None]:
+def _measure(checkpoints: Sequence[list[SignalJob]], executor: Executor) -> None:
     def measure(span: slice) -> None:
         piece = [each for jobs in checkpoints[span] for each in jobs]
         for probe in dict.fromkeys(each.job.probe for each in piece):
@@ -91,7 +91,7 @@ def _measure(checkpoints: Sequence[list[SignalJob]], executor: Executor) -> list
         bar.advance(span.stop - span.start)
 
     with cores(executor.device) as lent, executor.progress.bar(LABEL, len(checkpoints)) as bar:
-        return lent.map(measure, spans(len(checkpoints), PIECE_CHECKPOINTS))
+        lent.map(measure, spans(len(checkpoints), PIECE_CHECKPOINTS))
 
 
 def measure_signals(resolved: ResolvedRun, jobs: Sequence[SaeJob], executor: Executor) -> list[Row]:
