@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def real_data():
     if not folder:
         pytest.skip("PROBEKIT_TEST_DATA doesn't name the folder of other people's data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def extending_examples():
+    """The code blocks of docs/extending.md, by the file that each one's first line names."""
+    page = (Path(__file__).parents[1] / "docs/extending.md").read_text("utf-8")
+    blocks = re.findall(r"(?ms)^```(\w+)\n(?:# (\S+)\n)?(.*?)^```", page)
+    return {name or language: code for language, name, code in blocks}
 
 
 @pytest.fixture(scope="session")

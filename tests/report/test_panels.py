@@ -12,44 +12,11 @@ import probekit
 from probekit.adapter import find_adapter
 from probekit.report import panels
 
-EXAMPLE = """
-from probekit.report.figures import new_figure
-from probekit.report.panels import Panel, Section
-
-
-def values(report):
-    return [each.effect for each in report.findings.signal_tests if each.p <= 1]
-
-
-def figures(report):
-    if report.findings is None:
-        return {}
-    figure = new_figure(5, 3, "Effects of all signals")
-    figure.add_subplot().hist(values(report))
-    return {"effect_histogram": figure}
-
-
-def section(report):
-    if report.findings is None:
-        return None
-    return Section(
-        "Effects of all signals",
-        template='{{ parts.chart("histogram", "A histogram of the effects") }}',
-        script='''
-            const rows = () => [["effect"], ...data.effects.map((effect) => [effect])];
-            draw("histogram", [{ type: "histogram", x: data.effects }], { height: 300 }, rows);
-        ''',
-        data={"effects": values(report)},
-    )
-
-
-PANEL = Panel(figures, section)
-"""
-
 
 @pytest.fixture
-def example(tmp_path, monkeypatch):
-    (tmp_path / "effect_histogram.py").write_text(EXAMPLE)
+def example(extending_examples, tmp_path, monkeypatch):
+    code = extending_examples["probekit/report/panels/effect_histogram.py"]
+    (tmp_path / "effect_histogram.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     yield "effect_histogram:PANEL"
     sys.modules.pop("effect_histogram", None)
