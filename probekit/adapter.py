@@ -15,7 +15,7 @@ from pydantic import Field
 
 from probekit.config.selection import Selection
 from probekit.config.settings import Settings
-from probekit.errors import ProbekitError, suggestion
+from probekit.errors import ProbekitError, blaming, suggestion
 from probekit.execution.freshness import CannotTell
 from probekit.stats.schema import CapabilityKind
 
@@ -201,8 +201,6 @@ class Adapter:
     With it, a finished run returns at once. It must import nothing heavy, and may raise
     `CannotTell`.
     """
-    panels: tuple[str, ...] = ()
-    """Its parts of the report, each as the `module:NAME` of a `Panel`. They may import no torch."""
 
 
 @functools.cache
@@ -214,7 +212,8 @@ def adapter_names() -> list[str]:
 def find_adapter(name: str) -> Adapter:
     if name not in adapter_names():
         raise ProbekitError(f'no adapter "{name}"; {suggestion(name, adapter_names())}')
-    adapter: Adapter = entry_points(group=GROUP)[name].load()
+    with blaming(f'the installed adapter "{name}" can\'t be loaded; mend or uninstall it'):
+        adapter: Adapter = entry_points(group=GROUP)[name].load()
     return adapter
 
 

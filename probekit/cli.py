@@ -239,7 +239,7 @@ def recipes(name: str | None) -> None:
     click.echo(texts[name].rstrip() if name else "\n".join(summaries))
 
 
-@main.command(epilog="Example: probekit schema > probekit.config.schema.json")
+@main.command(epilog="Example: probekit schema > probekit.schema.json")
 def schema() -> None:
     """Print the JSON Schema of recipes, for completion in an editor."""
     from probekit.config.schema import recipe_schema

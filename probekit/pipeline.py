@@ -33,7 +33,7 @@ from probekit.stages.saes import train_saes
 from probekit.stages.screening import screen_checkpoints
 from probekit.stages.signals import measure_signals
 from probekit.stages.table import join_tables, tabulate
-from probekit.stats.findings import find
+from probekit.stats.findings import compute_findings
 from probekit.stats.table import MetricsTable
 from probekit.store import Entry, Store
 
@@ -47,7 +47,7 @@ class MeasuredRun:
     """Both by probe."""
     record: dict[str, Any]
     sketches: dict[int, Entry]
-    """By the step of each sound checkpoint."""
+    """By the step of each usable checkpoint."""
     is_stamped: bool
     """Whether its adapter's stamp covers all that it read."""
 
@@ -61,7 +61,7 @@ def measure_run(
     checkpoints = list_checkpoints(resolved, executor)
     captured = capture_checkpoints(resolved, checkpoints, executor)
     screened = screen_checkpoints(resolved, captured)
-    probes = plan_probes(resolved, screened.sound, executor.progress)
+    probes = plan_probes(resolved, screened.usable, executor.progress)
     jobs = [job for probe in probes.values() for job in probe.jobs]
     train_saes(resolved, jobs, executor)
     rows = measure_graphs(jobs, executor)
@@ -71,8 +71,8 @@ def measure_run(
         tabulate(resolved, captured, screened, probes, rows),
         {name: probe.jobs for name, probe in probes.items()},
         graph_timelines(resolved, probes, executor.device) if with_timelines else {},
-        run_record(resolved, [plan.checkpoint for plan in screened.sound]),
-        {plan.step: plan.sketch for plan in screened.sound},
+        run_record(resolved, [plan.checkpoint for plan in screened.usable]),
+        {plan.step: plan.sketch for plan in screened.usable},
         resolved.run.is_stamped,
     )
 
@@ -95,10 +95,10 @@ def measure_study(recipe: Recipe, store: Store, executor: Executor) -> list[Meas
     """Each worker takes whole runs, unless they are the user's own and too few to go round."""
     specs = recipe.runs
     task = partial(_measure_runs, recipe.without_runs(), store, specs[0].name)
-    if recipe.has_given_runs and len(specs) < executor.slots:
+    if recipe.has_user_runs and len(specs) < executor.slots:
         return list(task(specs, executor))
     # A mistake in the last configuration shouldn't wait for all the others' training.
-    for spec in {spec.config: spec for spec in specs if not spec.is_given}.values():
+    for spec in {spec.config: spec for spec in specs if not spec.is_user_provided}.values():
         resolve_run(recipe, spec, store, executor.device)
     return list(executor.map(task, specs, f"Study of {len(specs):,} runs", most=1))
 
@@ -114,7 +114,7 @@ def _executor(
         return
     device, processes = recipe_device(recipe), min(torch.get_num_threads(), len(recipe.runs))
     # A model that we train is small, so each core can take a run. The user's own may be large.
-    is_pooled = processes > 1 and device.type == "cpu" and not recipe.has_given_runs
+    is_pooled = processes > 1 and device.type == "cpu" and not recipe.has_user_runs
     yield Executor(device, progress, ProcessPool(processes) if is_pooled else None)
 
 
@@ -148,7 +148,8 @@ def run_recipe(
         raise failed[0]
     _check_spacing(recipe, runs)
 
-    findings = find(join_tables([each.metrics for each in runs], failed), settings.analysis)
+    metrics = join_tables([each.metrics for each in runs], failed)
+    findings = compute_findings(metrics, settings.analysis)
     saes = SaeIndex({each.name: each.jobs for each in runs}, executor.device)
     result = RunResult(findings, out, saes, runs[0].timelines, settings.examples)
     if settings.forecast is not None:

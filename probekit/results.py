@@ -18,7 +18,7 @@ from probekit.execution.freshness import receipt_in
 from probekit.outputs import check_folder, csv_bytes, hashes_of, json_bytes, write_results
 from probekit.report.figures import Figure, figure_files, figure_paths, png_bytes
 from probekit.report.page import PAGE_FILE, notebook_html, page_bytes
-from probekit.report.panels import ReportData, figures_of
+from probekit.report.panels import ReportData, all_panels, figures_of
 from probekit.report.panels.forecasts import forecast_lines
 from probekit.report.summary import runs_table, signals_table, summary_of
 from probekit.report.wording import plain_summary
@@ -215,6 +215,7 @@ class RunResult(Result):
 
 def check_folder_for(recipe: "Recipe", out: Path) -> None:
     """By the files that the recipe may write, with * for what only its run can tell."""
+    all_panels()  # One that is broken should say so before the long work.
     settings = recipe.settings
     names, figures = [*ALWAYS_WRITTEN, "saes.csv"], ["effects", "plain_timelines", "plain_leadlag"]
     for name, probe in settings.probes.items():

@@ -73,6 +73,6 @@ def test_init_writes_a_recipe_that_runs_and_overwrites_nothing(
             progress=False,
         )
         assert {metric, "edges"} <= set(result.metrics["metric"])
-    assert (tmp_path / "probekit.config.schema.json").exists()
+    assert (tmp_path / "probekit.schema.json").exists()
     with pytest.raises(probekit.ProbekitError, match="exists"):
         probekit.init(folder.parent, tmp_path / "a.yaml")

@@ -164,7 +164,7 @@ def test_python_calls_replace_only_what_they_saved(tiny_result, tmp_path):
 
 
 def test_init_puts_its_schema_beside_someone_elses(torch_series, tmp_path):
-    schema = put(tmp_path / "probekit.config.schema.json")
+    schema = put(tmp_path / "probekit.schema.json")
     changes = {f"model.{key}": torch_series[key] for key in ("factory", "data")}
     recipe = probekit.init(torch_series["ref"], tmp_path / "r.yaml", changes)
     named = recipe.read_text().splitlines()[0].partition("$schema=")[2]

@@ -24,5 +24,4 @@ ADAPTER = Adapter(
     _open,
     seed_keys=("model.training.seed",),
     stamp=lambda settings: settings.ref and stamp_of(settings.ref),
-    panels=(f"{__name__}.phases:PANEL", f"{__name__}.spectra:PANEL"),
 )

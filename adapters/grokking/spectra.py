@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from probekit.report.figures import BLUE, Figure, new_figure, tidy
 from probekit.report.panels import Panel, ReportData, Section, files_beside
-from probekit.report.selection import numbers
+from probekit.report.shown_curves import numbers
 from probekit.stats.schema import SPECTRUM_PROBE, Name
 from probekit.stats.table import Trace, Traces
 

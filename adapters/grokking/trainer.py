@@ -64,8 +64,8 @@ def gradient_of(model: Transformer, examples: Examples) -> Iterator[Callable[[],
     is_encoder = isinstance(model, GrokkingTransformer)
     if device.type == "cpu" and is_encoder and model.shape.layers <= MAX_LAYERS:
         assert isinstance(model, GrokkingTransformer)
-        with cores() as lent:
-            yield FastGradient(model, examples, lent)
+        with cores() as pool:
+            yield FastGradient(model, examples, pool)
         return
     tokens, answers = examples.tokens.to(device), examples.answers.to(device)
     # Nanda et al. take the log-softmax in float64, against loss spikes. MPS has no float64.

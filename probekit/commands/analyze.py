@@ -13,8 +13,8 @@ from probekit.files import PathLike
 from probekit.outputs import check_folder, check_not_read, csv_bytes
 from probekit.report.record import analysis_record
 from probekit.results import ALWAYS_WRITTEN, Result
-from probekit.stats.findings import find
-from probekit.stats.schema import resolve
+from probekit.stats.findings import compute_findings
+from probekit.stats.schema import match_name
 from probekit.stats.settings import Analysis
 
 
@@ -59,8 +59,8 @@ def analyze(
     with at("target"):
         if why := metrics.untested.get(target):
             raise ProbekitError(f'"{target}" can\'t be a capability: {why}')
-        resolve(target, metrics.names)
-    result = Result(find(metrics, chosen), folder)
+        match_name(target, metrics.names)
+    result = Result(compute_findings(metrics, chosen), folder)
     if folder is not None:
         # Where the logs are gone, the folder's own table is the input, and must stay as it is.
         own = folder / TABLE

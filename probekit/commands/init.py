@@ -17,7 +17,7 @@ from probekit.outputs import json_bytes
 from probekit.stages.resolve import recipe_device, resolve_run, signals_by_name
 from probekit.store import Store
 
-SCHEMA_FILE = "probekit.config.schema.json"
+SCHEMA_FILE = "probekit.schema.json"
 TEMPLATE = """\
 # yaml-language-server: $schema={schema}
 # {found}

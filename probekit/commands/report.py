@@ -17,7 +17,7 @@ from probekit.outputs import RECORD_FILE, write_results
 from probekit.report.page import PAGE_FILE
 from probekit.report.panels import ReportData, figures_of
 from probekit.results import TIMELINE_SUFFIX, drawn_files
-from probekit.stats.findings import Findings, find
+from probekit.stats.findings import Findings, compute_findings
 from probekit.stats.settings import Analysis
 from probekit.stats.table import LeftOut
 
@@ -36,7 +36,7 @@ def _findings(folder: Path, record: dict[str, Any]) -> Findings:
     faults = [LeftOut(**fault) for fault in summary.get("faults", [])]
     notes, untested = summary.get("notes", []), summary.get("untested", {})
     metrics = replace(read_curves(folder / TABLE), faults=faults, notes=notes, untested=untested)
-    return find(metrics, settings)
+    return compute_findings(metrics, settings)
 
 
 def _report_data(folder: Path, record: dict[str, Any]) -> ReportData:

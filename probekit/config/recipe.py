@@ -73,7 +73,7 @@ class RunSpec(NamedTuple):
     config: str = ""
 
     @property
-    def is_given(self) -> bool:
+    def is_user_provided(self) -> bool:
         """Whether the checkpoints are the user's, and not ones that we train."""
         return self.model.ref is not None
 
@@ -87,8 +87,8 @@ class Recipe:
     runs: list[RunSpec]
 
     @property
-    def has_given_runs(self) -> bool:
-        return any(spec.is_given for spec in self.runs)
+    def has_user_runs(self) -> bool:
+        return any(spec.is_user_provided for spec in self.runs)
 
     def without_runs(self) -> "Recipe":
         """For a worker, which is sent its own run beside it."""

@@ -13,7 +13,7 @@ from probekit.files import PathLike
 from probekit.outputs import RECORD_FILE, check_folder
 from probekit.report.record import evaluation_record
 from probekit.results import EVALUATION_FILES, Evaluation
-from probekit.stats.schema import CapabilityKind, resolve
+from probekit.stats.schema import CapabilityKind, match_name
 from probekit.stats.settings import Analysis
 
 from .fitting import fit_table
@@ -51,7 +51,7 @@ def fit(
         check_replaceable(Path(out).expanduser())
     metrics = read_curves(study, step)
     with at("target"):
-        resolve(target, metrics.names)
+        match_name(target, metrics.names)
     forecaster = fit_table(
         metrics, settings, [signals] if isinstance(signals, str) else list(signals)
     )

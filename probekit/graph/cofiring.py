@@ -48,5 +48,5 @@ def edges(firings: sparse.csr_array, rule: EdgeRule) -> sparse.csr_array:
     else:
         bits = pack(firings.indptr, firings.indices, samples)
         block, size = dense_block, max(1, DENSE_BLOCK_PAIRS // features)
-    with cores() as lent:
-        return sparse.vstack(lent.map(block, spans(features, size)), format="csr")
+    with cores() as pool:
+        return sparse.vstack(pool.map(block, spans(features, size)), format="csr")

@@ -114,8 +114,8 @@ def triangles(graph: Adjacency) -> Ints:
     if NEIGHBOUR_COST * edges * edges / nodes < edges * nodes / 64 + nodes**2:
         return _triangles_by_lists(graph)
     bits = pack(graph.starts, graph.neighbours, nodes)
-    with cores() as lent:
+    with cores() as pool:
         pieces = spans(nodes, PIECE_NODES)
-        parts = lent.map(lambda rows: _triangles_by_bits(bits, rows.start, rows.stop), pieces)
+        parts = pool.map(lambda rows: _triangles_by_bits(bits, rows.start, rows.stop), pieces)
     doubled: Ints = np.sum(parts, axis=0)
     return doubled // 2

@@ -16,7 +16,7 @@ from .panels import ReportData, Section, all_panels
 from .panels.forecasts import forecast_lines
 from .panels.verdicts import verdict_rows
 from .privacy import scrubbed
-from .selection import curves_data
+from .shown_curves import curves_data
 
 PAGE_FILE = "report.html"
 ASSETS = Path(__file__).with_name("assets")

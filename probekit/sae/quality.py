@@ -25,8 +25,8 @@ def _by_piece(sae: Autoencoder, x: Tensor, work: Callable[[Iterator[Tensor]], Pa
     codes = CPU_CODES if sae.device.type == "cpu" else GPU_CODES
     chunks = x.split(max(64, codes // max(sae.features, x.shape[1])))
     pieces = spans(len(chunks), -(-len(chunks) // MOST_PIECES))
-    with cores(sae.device) as lent:
-        return lent.map(lambda own: work(chunk.to(sae.device) for chunk in chunks[own]), pieces)
+    with cores(sae.device) as pool:
+        return pool.map(lambda own: work(chunk.to(sae.device) for chunk in chunks[own]), pieces)
 
 
 def sparse_codes(sae: Autoencoder, x: Tensor) -> sparse.csr_array:

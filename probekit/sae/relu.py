@@ -102,10 +102,10 @@ def train_relu(
     weights = initial_weights(settings, x.shape[1], generator)
     rate, best, stale = settings.rate, math.inf, 0
     x = resident(x, device)
-    with cores(device) as lent:
+    with cores(device) as pool:
         on_cpu = device.type == "cpu"
         step = (
-            CpuStep(weights, settings, lent) if on_cpu else AutogradStep(weights, settings, device)
+            CpuStep(weights, settings, pool) if on_cpu else AutogradStep(weights, settings, device)
         )
         for _ in range(settings.epochs):
             losses: list[Tensor | float] = []

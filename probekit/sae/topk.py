@@ -43,12 +43,12 @@ class Scaled(NamedTuple):
     scale: float
 
     @classmethod
-    def of(cls, x: Tensor, lent: Cores) -> Self:
+    def of(cls, x: Tensor, pool: Cores) -> Self:
         chunks = x.split(max(1, CACHED_FLOATS // x.shape[1]))
         # Summing offsets from one sample keeps float32 accurate, and exact for a constant.
-        offsets = lent.map(lambda chunk: (chunk - x[0]).sum(0), chunks)
+        offsets = pool.map(lambda chunk: (chunk - x[0]).sum(0), chunks)
         mean = x[0] + torch.stack(offsets).sum(0) / len(x)
-        squares = lent.map(lambda chunk: (chunk - mean).square_().sum(), chunks)
+        squares = pool.map(lambda chunk: (chunk - mean).square_().sum(), chunks)
         scale = math.sqrt(sum(torch.stack(squares).tolist()) / x.numel())
         if scale == 0:
             raise ProbekitError(
@@ -165,13 +165,13 @@ def train_topk(
     peak = settings.rate or RATE_TIMES_ROOT_WIDTH * x.shape[1] ** -0.5
     batch_size = min(settings.batch_size, len(x))
     window = max(SHORTEST_WINDOW, math.ceil(SILENT_FIRINGS / (k * batch_size / settings.features)))
-    with cores(device) as lent:
-        scaled = Scaled.of(resident(x, device), lent)
+    with cores(device) as pool:
+        scaled = Scaled.of(resident(x, device), pool)
         batches = shuffled_batches(scaled.samples, batch_size, generator)
         starts = scaled.rows(torch.randint(len(x), (settings.features,), generator=generator))
         weights = _initial_weights(starts, scaled.rows(next(batches)[:64]), k, generator)
         trainer = (
-            CpuSteps(weights, k, scaled, batch_size, lent)
+            CpuSteps(weights, k, scaled, batch_size, pool)
             if device.type == "cpu"
             else GpuSteps(weights, k, scaled, device)
         )

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from probekit.adapter import Checkpoint
 from probekit.config.probe import Capture
 from probekit.errors import Fault, ProbekitError, at
@@ -64,12 +66,12 @@ def plan_checkpoints(
     resolved: ResolvedRun, checkpoints: Sequence[Checkpoint]
 ) -> dict[int, CheckpointPlan]:
     """By step, for those that aren't already known to be faulty."""
-    if not (sound := [checkpoint for checkpoint in checkpoints if not checkpoint.fault]):
+    if not (usable := [checkpoint for checkpoint in checkpoints if not checkpoint.fault]):
         return {}
-    run, store, last = resolved.run, resolved.store, sound[-1]
+    run, store, last = resolved.run, resolved.store, usable[-1]
     identity, provenance = run.identity(), run.provenance()
     inputs_hash = functools.cache(lambda name: tensor_digest(*run.inputs(name)))
-    wanted: dict[int, list[str]] = {checkpoint.step: [] for checkpoint in sound}
+    wanted: dict[int, list[str]] = {checkpoint.step: [] for checkpoint in usable}
     for name, probe in resolved.probes.items():
         with at(f"probes.{name}.checkpoints"):
             for step in probe.settings.checkpoints.of(wanted):
@@ -105,7 +107,7 @@ def plan_checkpoints(
             checkpoint, Context(run, step, last), scores, signals, wanted[step], captures, sketch
         )
 
-    return {checkpoint.step: plan(checkpoint) for checkpoint in sound}
+    return {checkpoint.step: plan(checkpoint) for checkpoint in usable}
 
 
 def process_checkpoint(
@@ -147,14 +149,20 @@ def process_checkpoint(
     return CheckpointResult(scored["fingerprint"], values)
 
 
+def _plan_on_worker(
+    run: PerProcess[ResolvedRun], checkpoints: Sequence[Checkpoint], device: torch.device
+) -> tuple[ResolvedRun, dict[int, CheckpointPlan]]:
+    """A plan holds the open run and the user's functions, which can't be sent."""
+    resolved = run.make(device)
+    return resolved, plan_checkpoints(resolved, checkpoints)
+
+
 def _process_checkpoints(
-    portable: PerProcess[ResolvedRun],
-    checkpoints: Sequence[Checkpoint],
+    planned: PerProcess[tuple[ResolvedRun, dict[int, CheckpointPlan]]],
     steps: Sequence[int],
     executor: Executor,
 ) -> Iterator[tuple[int, CheckpointResult | Fault]]:
-    resolved = portable.on(executor)
-    plans = plan_checkpoints(resolved, checkpoints)
+    resolved, plans = planned.on(executor)
     todo = {step: plans[step] for step in steps if not plans[step].done}
     rows = sum(each.sampling.needed for plan in todo.values() for each in plan.missing.values())
     with (
@@ -165,7 +173,9 @@ def _process_checkpoints(
             result: CheckpointResult | Fault
             with at(f"{resolved.name}, step {step:,}"):
                 try:
-                    result = process_checkpoint(plans[step], resolved.spec.is_given, bar.advance)
+                    result = process_checkpoint(
+                        plans[step], resolved.spec.is_user_provided, bar.advance
+                    )
                 except Fault as fault:
                     # A new one, whose traceback doesn't keep the model in memory.
                     result = Fault(str(fault))
@@ -179,7 +189,8 @@ def capture_checkpoints(
     plans = plan_checkpoints(resolved, checkpoints)
     faults = {checkpoint.step: checkpoint.fault for checkpoint in checkpoints if checkpoint.fault}
     results: dict[int, CheckpointResult] = {}
-    task = functools.partial(_process_checkpoints, resolved.portable, checkpoints)
+    replan = functools.partial(_plan_on_worker, resolved.per_process, checkpoints)
+    task = functools.partial(_process_checkpoints, PerProcess(replan, (resolved, plans)))
     stored = [step for step, plan in plans.items() if plan.done]
     todo = sorted(plans.keys() - stored)
     for where, steps in (executor.here(), stored), (executor, todo):

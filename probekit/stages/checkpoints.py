@@ -34,7 +34,7 @@ def _check_loses_nothing(resolved: ResolvedRun, checkpoints: Sequence[Checkpoint
 def list_checkpoints(resolved: ResolvedRun, executor: Executor) -> Sequence[Checkpoint]:
     resolved.store.root.mkdir(parents=True, exist_ok=True)
     if resolved.run.pending():
-        executor.run(_train, [resolved.portable], "Training")
+        executor.run(_train, [resolved.per_process], "Training")
     checkpoints = resolved.run.checkpoints(executor.progress)
     _check_loses_nothing(resolved, checkpoints)
     return checkpoints

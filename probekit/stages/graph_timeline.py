@@ -97,8 +97,8 @@ def _frame_of(job: SaeJob, device: torch.device, is_only: bool) -> GraphFrame:
 
 
 def _timeline(run: Run, jobs: list[SaeJob], device: torch.device) -> dict[str, Any]:
-    with cores_for(len(jobs), device) as lent:
-        frames = lent.map(lambda job: _frame_of(job, device, len(jobs) == 1), jobs)
+    with cores_for(len(jobs), device) as pool:
+        frames = pool.map(lambda job: _frame_of(job, device, len(jobs) == 1), jobs)
     examples, drawn = TopExamples(run, jobs[0]), list[dict[str, Any]]()
     identities = 0
     for frame, following in zip(frames[::-1], [None, *frames[:0:-1]], strict=True):

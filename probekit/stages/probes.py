@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -23,6 +24,7 @@ from .resolve import ResolvedRun
 from .samples import Samples, SampleWriter
 
 GAUSSIAN_VERSION = 2
+Job = TypeVar("Job")
 
 
 def write_gaussian_twin(samples: Samples, folder: Path) -> None:
@@ -109,11 +111,9 @@ class ProbePlan(NamedTuple):
     """Where every sample is the same, so that there are no features to find."""
 
 
-def grouped(jobs: Iterable[SaeJob], key: Callable[[SaeJob], object]) -> list[list[SaeJob]]:
-    groups: dict[object, list[SaeJob]] = {}
-    for job in jobs:
-        groups.setdefault(key(job), []).append(job)
-    return list(groups.values())
+def grouped(jobs: Iterable[Job], key: Callable[[Job], Any]) -> list[list[Job]]:
+    """In the order of their keys."""
+    return [list(group) for _, group in groupby(sorted(jobs, key=key), key)]
 
 
 def by_checkpoint(jobs: Iterable[SaeJob]) -> list[list[SaeJob]]:
@@ -132,9 +132,9 @@ def plan_probe(resolved: ResolvedRun, name: str, plans: Iterable[CheckpointPlan]
     settings, site = probe.settings, probe.capture.site
     plans = [plan for plan in plans if name in plan.probes]
     captured = {plan.step: plan.captures[probe.capture] for plan in plans}
-    remarks = {step: samples.read_remarks(entry) for step, entry in captured.items() if entry.done}
-    sinks = tuple(sorted({row for each in remarks.values() for row in each.sinks}))
-    constant = [step for step, each in remarks.items() if each.constant]
+    flags = {step: samples.read_flags(entry) for step, entry in captured.items() if entry.done}
+    sinks = tuple(sorted({row for each in flags.values() for row in each.sinks}))
+    constant = [step for step, each in flags.items() if each.constant]
     sinks_hash = digest(sinks)
 
     def kept(entry: Entry) -> SampleSet:

@@ -18,7 +18,7 @@ from probekit.execution.executor import PerProcess
 from probekit.sae import lens
 from probekit.sae.settings import Pretrained, SaeLens
 from probekit.signals import Context, Signal, registered_signals
-from probekit.stats.schema import MODEL_PROBE, Name, resolve
+from probekit.stats.schema import MODEL_PROBE, Name, match_name
 from probekit.stats.table import MetricsTable
 from probekit.store import Store
 from probekit.usercode import load_function
@@ -58,7 +58,7 @@ class ResolvedRun:
         return self.spec.name or self.run.name
 
     @property
-    def portable(self) -> "PerProcess[ResolvedRun]":
+    def per_process(self) -> "PerProcess[ResolvedRun]":
         return PerProcess(partial(resolve_run, self.recipe, self.spec, self.store), self)
 
     def check_capability(self, measured: list[Name]) -> None:
@@ -68,7 +68,7 @@ class ResolvedRun:
                     raise ProbekitError(
                         f'no "{wanted}"; this model has none, so give a curve or a function'
                     )
-                resolve(wanted, known)
+                match_name(wanted, known)
 
 
 def recipe_device(recipe: Recipe) -> torch.device:
@@ -80,6 +80,8 @@ def signals_by_name(run: Run) -> dict[str, list[Signal]]:
     """All that a recipe can name, or none for one that this model can't give."""
     named: dict[str, list[Signal]] = {}
     for signal in *registered_signals(), *run.signals:
+        if signal.part_of is None and signal.name in named:
+            raise ProbekitError(f'two signals are both named "{signal.name}"')
         own = named.setdefault(signal.part_of or signal.name, [])
         if signal.needs is None or signal.needs in run.offers:
             own.append(signal)

@@ -30,8 +30,8 @@ def load_sae(job: SaeJob, device: torch.device) -> Autoencoder:
 def _train_into(
     job: SaeJob, device: torch.device, on_steps: Callable[[int], None], folder: Path
 ) -> None:
-    settings, x = job.settings.sae, job.samples.read().train
     with at(job.place):
+        settings, x = job.settings.sae, job.samples.read().train
         if isinstance(settings, TopK | Relu):
             train(x, settings, job.seed, device, on_steps).save(folder, job.site)
         elif isinstance(settings, SaeLens):

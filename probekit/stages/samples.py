@@ -20,7 +20,7 @@ from probekit.sae.moments import CHUNK_SAMPLES
 from probekit.store import Entry
 
 VERSION = 2
-SAMPLES_FILE, REMARKS_FILE = "samples.safetensors", "remarks.json"
+SAMPLES_FILE, FLAGS_FILE = "samples.safetensors", "remarks.json"
 # Sinks in Pythia-410M's layer 20 have over 30 times the median norm; other tokens, under 3 times.
 SINK_NORM_RATIO = 10
 
@@ -36,15 +36,15 @@ def read_samples(entry: Entry) -> Samples:
     return Samples(**safetensors.torch.load_file(entry.path / SAMPLES_FILE))
 
 
-class Remarks(NamedTuple):
+class SampleFlags(NamedTuple):
     sinks: list[int]
     """The rows that are attention sinks, counting on from `train` into `held_out`."""
     constant: bool
     """Whether all rows are the same."""
 
 
-def read_remarks(entry: Entry) -> Remarks:
-    return Remarks(**json.loads((entry.path / REMARKS_FILE).read_bytes()))
+def read_flags(entry: Entry) -> SampleFlags:
+    return SampleFlags(**json.loads((entry.path / FLAGS_FILE).read_bytes()))
 
 
 class SampleWriter:
@@ -184,8 +184,8 @@ class _Collector:
             self.sinks += (sinks.nonzero()[:, 0] + self.writer.written).tolist()
             self.writer.append(rows)
         if self.writer.full:
-            remarks = Remarks(self.sinks, self.constant)._asdict()
-            write_atomically(self.folder / REMARKS_FILE, json.dumps(remarks).encode())
+            flags = SampleFlags(self.sinks, self.constant)._asdict()
+            write_atomically(self.folder / FLAGS_FILE, json.dumps(flags).encode())
         return count
 
 

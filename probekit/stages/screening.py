@@ -16,7 +16,7 @@ FIRST_CHECKPOINTS = 3
 
 
 class Screened(NamedTuple):
-    sound: list[CheckpointPlan]
+    usable: list[CheckpointPlan]
     faults: dict[int, str]
     """By step."""
     notes: list[str]
@@ -37,9 +37,9 @@ def screen_checkpoints(resolved: ResolvedRun, captured: Captured) -> Screened:
     loaded = [plans[step].checkpoint for step in captured.results]
     copies, notes = repeats(loaded, fingerprints, sketch_at)
     faults = dict(sorted((captured.faults | copies).items()))
-    if not (sound := [plan for step, plan in plans.items() if step not in faults]):
+    if not (usable := [plan for step, plan in plans.items() if step not in faults]):
         raise no_usable_checkpoint(resolved.name, faults)
-    if resolved.spec.is_given and len(sound) >= FIRST_CHECKPOINTS:
-        at_hand = sound[:FIRST_CHECKPOINTS] + [plan for plan in sound if plan.sketch.done]
+    if resolved.spec.is_user_provided and len(usable) >= FIRST_CHECKPOINTS:
+        at_hand = usable[:FIRST_CHECKPOINTS] + [plan for plan in usable if plan.sketch.done]
         notes += breaks({plan.step: sketch_at(plan.step) for plan in at_hand})
-    return Screened(sound, faults, notes)
+    return Screened(usable, faults, notes)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -15,7 +14,7 @@ from probekit.signals.features import Neighbours
 from probekit.store import Entry
 
 from .graphs import encode, feature_graph
-from .probes import Row, SaeJob
+from .probes import Row, SaeJob, grouped
 from .resolve import ResolvedRun
 
 PIECE_CHECKPOINTS = 8
@@ -40,6 +39,8 @@ def _plan(resolved: ResolvedRun, jobs: Sequence[SaeJob]) -> Iterator[SignalJob]:
     next_seed = dict(zip(seeds, (*seeds[1:], seeds[0]), strict=True))
     for job in jobs:
         for signal in probe.signals:
+            if signal.needs == "gradients" and job.is_gaussian:
+                continue
             before = beside = None
             if signal.compares:
                 other = next_seed[job.seed]
@@ -58,7 +59,7 @@ def _plan(resolved: ResolvedRun, jobs: Sequence[SaeJob]) -> Iterator[SignalJob]:
             yield SignalJob(signal, job, before, beside, entry)
 
 
-def _measure_in_order(todo: Sequence[SignalJob], device: torch.device) -> Iterator[Row]:
+def _measure_in_order(todo: Sequence[SignalJob], device: torch.device) -> Iterator[list[Row]]:
     """Of one probe. Consecutive checkpoints share their work, so each SAE encodes once."""
     if not todo:
         return
@@ -80,24 +81,28 @@ def _measure_in_order(todo: Sequence[SignalJob], device: torch.device) -> Iterat
 
     for each in todo:
         values = each.entry.values(functools.partial(measure, each))
-        yield from each.job.rows(values, None if each.signal.reads == "samples" else each.job.seed)
+        yield each.job.rows(values, None if each.signal.reads == "samples" else each.job.seed)
 
 
 def _measure(checkpoints: Sequence[list[SignalJob]], executor: Executor) -> None:
-    def measure(span: slice) -> None:
-        piece = [each for jobs in checkpoints[span] for each in jobs]
-        for probe in dict.fromkeys(each.job.probe for each in piece):
-            list(_measure_in_order([e for e in piece if e.job.probe == probe], executor.device))
-        bar.advance(span.stop - span.start)
+    todo = [each for jobs in checkpoints for each in jobs]
+    pieces = []
+    for of_probe in grouped(todo, lambda each: each.job.probe):
+        steps = grouped(of_probe, lambda each: each.job.step)
+        for span in spans(len(steps), PIECE_CHECKPOINTS):
+            pieces.append([each for jobs in steps[span] for each in jobs])
 
-    with cores(executor.device) as lent, executor.progress.bar(LABEL, len(checkpoints)) as bar:
-        lent.map(measure, spans(len(checkpoints), PIECE_CHECKPOINTS))
+    def measure(piece: list[SignalJob]) -> None:
+        for _ in _measure_in_order(piece, executor.device):
+            bar.advance()
+
+    with cores(executor.device) as pool, executor.progress.bar(LABEL, len(todo)) as bar:
+        pool.map(measure, pieces)
 
 
 def measure_signals(resolved: ResolvedRun, jobs: Sequence[SaeJob], executor: Executor) -> list[Row]:
-    planned = [list(_plan(resolved, list(own))) for _, own in groupby(jobs, lambda job: job.probe)]
-    todo: dict[int, list[SignalJob]] = {}
-    for each in (each for own in planned for each in own if not each.entry.done):
-        todo.setdefault(each.job.step, []).append(each)
-    executor.run(_measure, [todo[step] for step in sorted(todo)], LABEL)
-    return [row for own in planned for row in _measure_in_order(own, executor.device)]
+    planned = [list(_plan(resolved, own)) for own in grouped(jobs, lambda job: job.probe)]
+    todo = (each for own in planned for each in own if not each.entry.done)
+    executor.run(_measure, grouped(todo, lambda each: each.job.step), LABEL)
+    stored = (rows for own in planned for rows in _measure_in_order(own, executor.device))
+    return [row for rows in stored for row in rows]

@@ -25,7 +25,7 @@ def tabulate(
     name, log = resolved.name, resolved.log or MetricsTable(pd.DataFrame())
     rows = [
         Row(plan.step, probe, None, metric, value)
-        for plan in screened.sound
+        for plan in screened.usable
         for (probe, metric), value in captured.results[plan.step].values
     ]
     notes = [*resolved.run.notes, *screened.notes, *log.notes]

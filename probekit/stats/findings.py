@@ -19,7 +19,7 @@ from .many_runs import many_runs, runs_needed
 from .one_run import one_run, thinned_to_its_rise
 from .outcomes import Outcome, curves_of, events_of, outcomes_of
 from .residuals import is_rescaling
-from .schema import MODEL_PROBE, CapabilityKind, Name, resolve, words_of
+from .schema import MODEL_PROBE, CapabilityKind, Name, match_name, words_of
 from .settings import Analysis
 from .table import MetricsTable, Traces
 from .verdict import SignalTest, Verdict
@@ -91,7 +91,7 @@ def emergence_of(metrics: MetricsTable, settings: Analysis) -> Emergence | None:
     wanted = settings.capability or next(iter(metrics.kinds), None)
     if wanted is None:
         return None
-    target = resolve(wanted, metrics.names)
+    target = match_name(wanted, metrics.names)
     runs = {run: traces for run, traces in metrics.runs.items() if target in traces}
     if not runs:
         raise ProbekitError(f'"{target}" has no values')
@@ -189,7 +189,7 @@ def _tested(metrics: MetricsTable, emergence: Emergence, names: list[Name], max_
     return Tests([judged[name] for name in names], lags, landmarks)
 
 
-def find(metrics: MetricsTable, settings: Analysis) -> Findings:
+def compute_findings(metrics: MetricsTable, settings: Analysis) -> Findings:
     found = infer_configs(metrics.runs, metrics.names, metrics.configs, metrics.settings)
     if found.used:
         note = f"Runs are grouped into configurations by {listed(found.used)}."

@@ -59,7 +59,7 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in WORDS.findall(name)]
 
 
-def resolve(wanted: str, names: list[Name]) -> Name:
+def match_name(wanted: str, names: list[Name]) -> Name:
     """The name that the user means, whatever its letter case and punctuation."""
     for spelling in str, str.casefold, words_of:
         found = [

@@ -1,15 +1,15 @@
-"""A panel takes one file and one line, in the core or in an adapter."""
+"""A panel takes one file and one line, in the core or in another package."""
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import probekit
-from probekit.adapter import find_adapter
+from probekit import ProbekitError
+from probekit.adapter import adapter_names
 from probekit.report import panels
 
 
@@ -57,14 +57,36 @@ def test_one_file_and_one_line_add_a_figure_and_a_section(
     assert rows == [["effect"], [result.signals["effect"].item()]]
 
 
-def test_an_adapter_offers_a_panel_and_one_that_cannot_be_imported_stops_none(example, monkeypatch):
-    def find(name):
-        if name == "grokking":
-            raise ImportError("no module named torch")
-        return replace(find_adapter(name), panels=(example,))
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def add(group, target):
+        (folder := tmp_path / "site/mine-1.dist-info").mkdir(parents=True)
+        (folder / "METADATA").write_text("Name: mine\n")
+        (folder / "entry_points.txt").write_text(f"[{group}]\nmine = {target}\n")
+        monkeypatch.syspath_prepend(folder.parent)
+        adapter_names.cache_clear()
 
-    monkeypatch.setattr(panels, "find_adapter", find)
-    assert panels.all_panels()[len(panels.PANELS) :] == [sys.modules["effect_histogram"].PANEL]
+    yield add
+    adapter_names.cache_clear()
+
+
+def test_a_package_offers_a_panel(example, install):
+    install("probekit.panels", example)
+    assert panels.all_panels()[-1] is sys.modules["effect_histogram"].PANEL
+
+
+def test_a_broken_panel_is_named_before_any_work(install, tiny_recipe, tmp_path):
+    install("probekit.panels", "absent:PANEL")
+    with pytest.raises(ProbekitError, match=r"panel absent:PANEL .* No module named 'absent'"):
+        probekit.run(tiny_recipe, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_broken_adapter_is_named_and_stops_no_analysis(install, grokked):
+    install("probekit.adapters", "absent:ADAPTER")
+    assert "phases" in probekit.analyze(grokked, "test_acc").summary
+    with pytest.raises(ProbekitError, match=r'adapter "mine" .* No module named'):
+        probekit.run("checkpoints", model=grokked.parent)
 
 
 def test_grokkings_panels_reach_the_summary_the_figures_and_the_page(grokked, opened, tmp_path):

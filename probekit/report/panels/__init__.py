@@ -1,23 +1,25 @@
 """The registry of panels. A panel is one subject's part of the report: figures, a section, or both.
 
-To add one, write a file that defines a `Panel`, and name it in `PANELS` or in an adapter's
-`panels`. Every panel is asked about every result, and gives nothing where it doesn't apply.
+To add one, write a file that defines a `Panel`, and name it in `PANELS`. An adapter's panel is an
+entry point in the group `probekit.panels` instead. Every panel is asked about every result, and
+gives nothing where it doesn't apply.
 """
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from probekit.adapter import adapter_names, find_adapter
+from probekit.errors import blaming
 from probekit.report.figures import Figure
 from probekit.stats.findings import Findings
 from probekit.stats.table import Traces
 
-# In the order of the page. The adapters' panels follow.
+GROUP = "probekit.panels"
+# In the order of the page. Those of the entry points follow.
 PANELS = [
     "probekit.report.panels.forecasts:PANEL",
     "probekit.report.panels.timelines:PANEL",
@@ -84,13 +86,12 @@ def files_beside(module_file: str) -> tuple[Path, Path]:
 
 
 def all_panels() -> list[Panel]:
-    """With those of every installed adapter, since a table doesn't say which one measured it."""
-    names = list(PANELS)
-    for adapter in adapter_names():
-        # An adapter that lacks a library must not stop the reports of the others.
-        with suppress(ImportError):
-            names += find_adapter(adapter).panels
-    return [pkgutil.resolve_name(name) for name in dict.fromkeys(names)]
+    """With those of every installed package, since a table doesn't say what measured it."""
+    panels = [pkgutil.resolve_name(name) for name in PANELS]
+    for each in sorted(entry_points(group=GROUP), key=lambda each: each.name):
+        with blaming(f"the installed panel {each.value} can't be loaded; mend or uninstall it"):
+            panels.append(each.load())
+    return panels
 
 
 def figures_of(report: ReportData) -> dict[str, Figure]:

@@ -19,7 +19,7 @@ from probekit.report.figures import (
     tidy,
 )
 from probekit.report.privacy import scrubbed
-from probekit.report.selection import numbers
+from probekit.report.shown_curves import numbers
 from probekit.report.wording import LISTED, counted
 from probekit.stats.settings import HEADLINE_SHARE
 

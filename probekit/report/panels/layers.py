@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from probekit.report.privacy import scrubbed
-from probekit.report.selection import shown_names
+from probekit.report.shown_curves import shown_names
 
 from . import Panel, ReportData, Section, files_beside
 

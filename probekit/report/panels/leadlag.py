@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from probekit.report.figures import Figure, label, name_rows, new_figure
-from probekit.report.selection import file_stem, heading_of, signals_by_probe
+from probekit.report.shown_curves import file_stem, heading_of, signals_by_probe
 from probekit.report.wording import papers_line
 from probekit.stats.findings import Findings
 from probekit.stats.schema import Name

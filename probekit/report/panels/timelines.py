@@ -17,7 +17,7 @@ from probekit.report.figures import (
     short_numbers,
     step_grid,
 )
-from probekit.report.selection import file_stem, heading_of, shown_names, signals_by_probe
+from probekit.report.shown_curves import file_stem, heading_of, shown_names, signals_by_probe
 from probekit.stats.findings import Findings
 from probekit.stats.schema import Name
 from probekit.stats.table import Z_95, Traces

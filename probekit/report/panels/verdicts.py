@@ -14,7 +14,7 @@ from probekit.report.figures import (
     new_figure,
     tidy,
 )
-from probekit.report.selection import shown_names
+from probekit.report.shown_curves import shown_names
 from probekit.report.wording import strongest
 from probekit.stats.findings import Findings
 from probekit.stats.schema import Name
