@@ -1,5 +1,6 @@
 """From the table to events, verdicts and the paper's lead-lag table."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -189,12 +190,24 @@ def _tested(metrics: MetricsTable, emergence: Emergence, names: list[Name], max_
     return Tests([judged[name] for name in names], lags, landmarks)
 
 
-def compute_findings(metrics: MetricsTable, settings: Analysis) -> Findings:
-    found = infer_configs(metrics.runs, metrics.names, metrics.configs, metrics.settings)
+def _with_configs(
+    metrics: MetricsTable, left_out: Collection[str] = ()
+) -> tuple[MetricsTable, Configurations]:
+    runs = {run: traces for run, traces in metrics.runs.items() if run not in left_out}
+    found = infer_configs(runs, metrics.names, metrics.configs, metrics.settings)
     if found.used:
         note = f"Runs are grouped into configurations by {listed(found.used)}."
         metrics = replace(metrics, configs=found.configs, notes=[*metrics.notes, note])
+    return metrics, found
+
+
+def compute_findings(given: MetricsTable, settings: Analysis) -> Findings:
+    metrics, found = _with_configs(given)
     emergence = emergence_of(metrics, settings)
+    # A copy has its original's constants, and often its name, as if the two were a configuration.
+    if emergence and emergence.copies and found.used:
+        metrics, found = _with_configs(given, emergence.copies)
+        emergence = emergence_of(metrics, settings)
     names = emergence.signals if emergence else [name for name in metrics.names if name.is_signal]
     names = [name for name in names if name not in found.no_signals]
     test: Literal["one_run", "many_runs"] | None = None

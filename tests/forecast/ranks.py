@@ -15,7 +15,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, f
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
 import probekit
-from probekit.commands import sharding
+from probekit.commands import sharded_norm
 
 fsdp1 = partial(FullyShardedDataParallel, device_id=torch.device("cpu"))
 
@@ -84,13 +84,13 @@ def main(rank, folder):
     warnings.simplefilter("ignore")
     place, timeout = f"file://{folder}/store", timedelta(seconds=60)
     dist.init_process_group("gloo", place, timeout, world_size=2, rank=rank)
-    sharding.PATIENCE_SECONDS = 30
+    sharded_norm.PATIENCE_SECONDS = 30
     found = {"plain": train(nn.Sequential, ())}
     found["both"] = {name: train(wrap, (0, 1)) for name, wrap in WRAPPERS.items()}
     found["inner"] = train(partial(fsdp1, use_orig_params=True), (0, 1), unwrapped=True)
-    sharding.PATIENCE_SECONDS = 0.05
+    sharded_norm.PATIENCE_SECONDS = 0.05
     found["first"] = {name: train(wrap, (0,)) for name, wrap in WRAPPERS.items()}
-    sharding.PATIENCE_SECONDS = 30
+    sharded_norm.PATIENCE_SECONDS = 30
     found["trainer"] = with_a_trainer()
     dist.barrier()
     print(json.dumps(found))

@@ -225,6 +225,18 @@ def test_copies_are_named_and_counted_once():
     assert " of 20 runs emerged" in str(result)
 
 
+def test_a_copy_and_its_original_are_no_configuration():
+    table = families.study(np.random.default_rng(0), precursor=0.9, count=3)
+    table = table.drop(columns="config", errors="ignore")
+    table["initial_norm"] = pd.factorize(table["run"])[0] + 0.5
+    names = "r" + pd.Series(pd.factorize(table["run"])[0], table.index).astype(str)
+    once = table.assign(run=names + "_copy0")
+    twice = pd.concat([once, table.assign(run=names + "_copy1")])
+    expected, found = (probekit.analyze(each, "test_acc").signals for each in (once, twice))
+    assert "predictive" in set(expected["verdict"])
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_runs_that_differ_only_in_signals_measured_afresh_are_copies_but_coincidences_are_not():
     random, steps = np.random.default_rng(0), np.arange(40)
     for noise, copies in (0.01, {"1": "0"}), (0, {}):
