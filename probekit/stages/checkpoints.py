@@ -35,6 +35,8 @@ def list_checkpoints(resolved: ResolvedRun, executor: Executor) -> Sequence[Chec
     resolved.store.root.mkdir(parents=True, exist_ok=True)
     if resolved.run.pending():
         executor.run(_train, [resolved.per_process], "Training")
+        # Training lists them too, and has said what there is to say.
+        executor = executor.quietly()
     checkpoints = resolved.run.checkpoints(executor.progress)
     _check_loses_nothing(resolved, checkpoints)
     return checkpoints
