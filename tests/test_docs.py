@@ -96,7 +96,9 @@ def test_the_log_format_and_the_panel_run(extended, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_python_name_source_file_option_and_link_exists(page, extending_examples):
     text = page.read_text("utf-8")
-    for name in re.findall(r"(?<![\w\"/.-])probekit(?:\.\w+)+(?![\w.]*(?:json|\"))", text):
+    for name in re.findall(
+        r"(?<![\w\"/.-])(?<!group `)probekit(?:\.\w+)+(?![\w.]*(?:json|\"))", text
+    ):
         pkgutil.resolve_name(name)
     for path in re.findall(
         r"`((?:probekit|adapters|recipes|tests|benchmarks)/\w*[./][\w/.]*)`", text

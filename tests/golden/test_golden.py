@@ -6,6 +6,7 @@ After raising one, record the new entries with `PROBEKIT_RECORD_GOLDEN=1 pytest 
 import json
 import os
 from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,9 @@ def test_every_adapter_has_a_golden_run():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_same_keys_hold_the_same_results(name, tiny_language_model, tmp_path):
+    pinned = (Path(__file__).parents[2] / "constraints.txt").read_text().split()
+    if name == "huggingface" and f"transformers=={version('transformers')}" not in pinned:
+        pytest.skip("its keys hold the configuration's defaults, which change with transformers")
     found, file = stored_results(name, tmp_path, tiny_language_model), _file(name)
     golden = json.loads(file.read_bytes()) if file.exists() else {}
     changed = changed_under_one_key(found, golden)
