@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import probekit
+
+# Imported during a test that replaces the drawing, it would keep the replacement for good.
+import probekit.commands.report
 from probekit.execution.device import choose_device
 
 
